@@ -8,8 +8,8 @@
 #[expect(dead_code, reason = "the other tests use the rest")]
 mod support;
 
-#[path = "../suite/tiny_gpt2.rs"]
-mod tiny_gpt2;
+#[path = "../suite/tiny_models.rs"]
+mod tiny_models;
 
 mod process;
 mod rig;
@@ -40,6 +40,7 @@ mod on_stand_in {
     mod economy;
     mod injection;
     mod loading;
+    mod machine_code;
     mod peers;
     mod rules;
 

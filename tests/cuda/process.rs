@@ -75,7 +75,9 @@ impl Machine {
 
     /// As the first driver for CUDA 12 was.
     pub fn oldest() -> Self {
-        Self::lacking(&NEWER_CALLS).with("STAND_IN_VERSION", "12000")
+        Self::lacking(&NEWER_CALLS)
+            .with("STAND_IN_VERSION", "12000")
+            .with("STAND_IN_ARCHITECTURE", "80")
     }
 
     /// The oldest stand-in, with its own NVRTC if the tests have that. On a GPU, the GPU once more.

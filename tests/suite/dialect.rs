@@ -1,5 +1,6 @@
 //! A portable kernel means the same to every compiler.
 
+use streamexec::backend::Program;
 use streamexec::{Executor, Grid, Manager, Options, Result, Source};
 use streamexec_tests::checks::{dialect, random_kernels};
 
@@ -47,9 +48,40 @@ fn random_kernels_are_right_with_clang() -> Result<()> {
 #[ignore = "needs an OpenCL driver"]
 fn random_kernels_are_right_on_opencl() -> Result<()> {
     let executor = streamexec::open("opencl")?;
-    [1, 64]
+    [1, 7, 64, 256]
         .into_iter()
         .try_for_each(|members| random_kernels::agree_with_unoptimised_c(&executor, members, 1))
+}
+
+/// As a backend would that knows only version 1, and whose number of members is no constant.
+#[test]
+#[ignore = "needs an OpenCL driver"]
+fn random_kernels_are_right_by_the_defaults_with_many_members() -> Result<()> {
+    let prelude = [
+        "#define SX_MEMBERS 64",
+        include_str!("../../crates/streamexec-opencl/src/prelude.h"),
+        "#undef SX_MEMBERS\n#define SX_MEMBERS ((long)get_local_size(0))",
+        Program::DIALECT,
+    ];
+    let translate =
+        |source: Source| {
+            let text = Program::parse(&source)?.assemble(&prelude.join("\n"), |kernel, parameters| {
+            let (name, list) = (&kernel.name, parameters.join(", "));
+            format!("__kernel void {name}({list}) {{ __local ulong sx_scratch[64]; char sx_scope;")
+        })?;
+            Ok(Source::text(streamexec::opencl::OPENCL_C, text.replace("ULL", "UL"))
+                .with_members(64))
+        };
+    random_kernels::agree_once_translated(&streamexec::open("opencl")?, 64, 2, translate)
+}
+
+#[test]
+fn random_kernels_are_right_once_they_are_written_in_version_1() -> Result<()> {
+    random_kernels::agree_once_translated(&host_with("gcc")?, 1, 1, |source| {
+        let first = Program::parse(&source)?.to_version_1()?;
+        assert_eq!(Program::parse(&first)?.version(), 1);
+        Ok(first)
+    })
 }
 
 #[test]
@@ -98,6 +130,75 @@ fn gcc_does_not_take_a_signed_byte_for_an_unsigned_one() -> Result<()> {
 #[test]
 fn the_prelude_gives_no_warning_with_clang() -> Result<()> {
     let source = Source::portable("KERNEL void k(float *x, u32 n) { FOR_ALL(i, n) x[i] += 1; }");
-    // SAFETY: the source is our own.
-    unsafe { host_with("clang")?.compile(source.with_compiler_option("-Werror")) }.map(drop)
+    let second = Source::portable(include_str!("../../xtask/bench/src/dialect/matvec.c"));
+    // SAFETY: the sources are our own.
+    let compile = |source: Source| unsafe {
+        host_with("clang")?.compile(source.with_compiler_option("-Werror"))
+    };
+    compile(source).and(compile(second)).map(drop)
+}
+
+/// Each compiler has its own vectors, and each processor its own instructions.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn version_2_is_right_with_each_compiler_and_without_avx() -> Result<()> {
+    for (compiler, processor) in
+        [("gcc", "x86-64"), ("clang", "x86-64"), ("clang", "x86-64-v3"), ("gcc", "x86-64-v3")]
+    {
+        let (executor, option) = (host_with(compiler)?, format!("-march={processor}"));
+        random_kernels::agree_once_translated(&executor, 1, 1, |source| {
+            Ok(source.with_compiler_option(&option))
+        })?;
+    }
+    streamexec_tests::checks::manual::check(&host_with("clang")?)
+}
+
+/// No driver or processor of the tests has these, so they are only compiled.
+#[test]
+fn the_forms_for_sub_groups_warps_vnni_and_neon_compile_to_their_instructions() -> Result<()> {
+    let opencl = concat!(
+        "#define SX_MEMBERS 64\n#define SX_GPU\n#define SX_REGISTER_TILES\n",
+        include_str!("../../crates/streamexec-opencl/src/prelude.h"),
+        include_str!("../../crates/streamexec-opencl/src/prelude_2.h"),
+        include_str!("../../crates/streamexec-opencl/src/keywords.h"),
+    );
+    let host = concat!(
+        include_str!("../../crates/streamexec-host/src/c/base.h"),
+        include_str!("../../crates/streamexec-host/src/c/prelude.h"),
+        include_str!("../../crates/streamexec-host/src/c/prelude_2.h"),
+    );
+    let source = Source::portable(include_str!("../../xtask/bench/src/dialect/matvec.c"));
+    for (prelude, options, words) in [
+        (
+            opencl,
+            "-xcl -DSX_SUB_GROUPS -cl-std=CL2.0 --target=spir64 -emit-llvm",
+            ["sub_group_reduce_add", "sub_group_barrier"],
+        ),
+        (
+            opencl,
+            "-xcl -DSX_WARPS --target=nvptx64-nvidia-nvcl -march=sm_70 -cl-no-stdinc -include opencl-c.h",
+            ["shfl.sync", "dp4a"],
+        ),
+        (host, "-xc --target=x86_64-linux-gnu -march=cascadelake", ["vpdpbusd", "vcvtph2ps"]),
+        (host, "-xc --target=aarch64-linux-gnu -mcpu=neoverse-n1", ["sdot", "fcvtl"]),
+    ] {
+        let text = Program::parse(&source)?.assemble(
+            &format!("{prelude}{}", Program::DIALECT),
+            |kernel, parameters| {
+                let (name, list) = (&kernel.name, parameters.join(", "));
+                match prelude == opencl {
+                    true => format!("SX_KERNEL void {name}({list}) {{ SX_SCRATCH char sx_scope;"),
+                    false => format!("void {name}(sx_place sx_at, {list}) {{ char sx_scope;"),
+                }
+            },
+        )?;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let mut clang = std::process::Command::new("clang");
+        let code = crate::support::output(
+            clang.args(options.split(' ')).args(["-w", "-O2", "-S", "-o-"]).arg(file.path()),
+        );
+        assert!(words.iter().all(|word| code.contains(word)), "{options}");
+    }
+    Ok(())
 }

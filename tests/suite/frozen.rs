@@ -93,18 +93,48 @@ fn a_lease_is_taken_as_version_1_expects() -> Result<()> {
     Ok(())
 }
 
-/// A name that went would break a kernel, and a new one could clash with a kernel's own.
-#[test]
-fn the_dialect_has_the_names_of_version_1() {
-    let words = Program::DIALECT.split(|c: char| !c.is_alphanumeric() && c != '_');
+fn names_in(header: &str) -> BTreeSet<&str> {
+    // Each piece but the first starts within a comment.
+    let code =
+        header.split("/*").map(|piece| piece.split_once("*/").map_or(piece, |(_, code)| code));
+    let words = code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_'));
     let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
     let names = words.windows(3).filter_map(|words| match words {
         ["define", name, _] | ["typedef", _, name] => Some(*name),
-        ["HELPER", kind, name] if *kind != "GROUP_X" => Some(*name),
+        ["HELPER", _, name] => Some(*name),
         _ => None,
     });
-    let names = BTreeSet::from_iter(names.filter(|name| !name.to_lowercase().starts_with("sx_")));
-    assert_eq!(names, include_str!("../api/dialect.txt").lines().collect());
+    BTreeSet::from_iter(names.filter(|name| !name.to_lowercase().starts_with("sx_")))
+}
+
+/// A name that went would break a kernel, and a new one could clash with a kernel's own.
+#[test]
+fn the_dialect_has_the_names_of_version_1() {
+    assert_eq!(names_in(Program::DIALECT), include_str!("../api/dialect.txt").lines().collect());
+}
+
+#[test]
+fn version_2_of_the_dialect_has_its_names() -> Result<()> {
+    let source = streamexec::Source::portable("#define STREAMEXEC_DIALECT 2");
+    let text = Program::parse(&source)?.assemble("", |_, _| String::new())?;
+    assert_eq!(names_in(&text), include_str!("../api/dialect-2.txt").lines().collect());
+    Ok(())
+}
+
+#[test]
+fn a_portable_binary_of_version_1_is_read_and_written() -> Result<()> {
+    let kept = fs::read(fixture("binary-1/scale.bin")).unwrap();
+    let source = streamexec::Source::binary(streamexec::Format::PORTABLE_BINARY, kept.clone());
+    let binary = streamexec::backend::PortableBinary::read(&source, "abacus")?;
+    assert_eq!(
+        (&*binary.target, binary.members, &*binary.code),
+        ("any beads", 7, &b"the\ncode"[..])
+    );
+    let declared =
+        streamexec::backend::Declaration::parse("scale(float a, const f16 *x, void *y)")?;
+    assert_eq!(binary.declarations, [declared]);
+    assert_eq!(binary.to_source().as_binary()?, kept);
+    Ok(())
 }
 
 /// Handles and errors go to any thread.

@@ -70,6 +70,19 @@ fn the_exported_host_skips_no_case() {
 }
 
 #[test]
+fn the_exported_host_gives_and_loads_binaries() -> Result<()> {
+    let manager = manager([load(built_by_cargo("exported_host"))?]);
+    streamexec_tests::checks::binaries::check(&manager.open("auto")?).map(drop)
+}
+
+#[test]
+fn a_library_built_against_the_first_header_runs_random_kernels() -> Result<()> {
+    let executor =
+        manager([load(conveyor("first at random", "libraries/first-header"))?]).open("conveyor")?;
+    streamexec_tests::checks::random_kernels::agree_with_unoptimised_c(&executor, 1, 2)
+}
+
+#[test]
 fn a_library_built_against_the_first_header_skips_no_case() {
     assert_eq!(skips(&conveyor("first", "libraries/first-header")), 0);
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod awaiting;
+mod binaries;
 mod broken;
 mod cache;
 mod claims;
@@ -19,6 +20,7 @@ mod growth;
 mod hazards;
 mod interop;
 mod libraries;
+mod llm;
 mod loans;
 mod loss;
 mod machine;
@@ -36,7 +38,7 @@ mod selection;
 mod simulated;
 mod support;
 mod timeline;
-mod tiny_gpt2;
+mod tiny_models;
 mod unasked_waits;
 
 mod least_backend {

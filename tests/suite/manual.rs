@@ -2,7 +2,7 @@
 
 use streamexec::{Grid, Result, Source};
 
-fn softmax(spec: &str) -> Result<()> {
+fn samples(spec: &str) -> Result<()> {
     let page = include_str!("../../docs/kernel-dialect.md");
     let sample = page.split("```").find_map(|block| block.strip_prefix("c\n")).unwrap();
     let stream = streamexec::open(spec)?.stream()?;
@@ -14,16 +14,16 @@ fn softmax(spec: &str) -> Result<()> {
     }
     let got = stream.download(&y)?;
     assert!(got.iter().zip([0.5, 0.5, 0.25, 0.75]).all(|(a, b)| (a - b).abs() < 1e-6), "{got:?}");
-    Ok(())
+    streamexec_tests::checks::manual::check(stream.executor())
 }
 
 #[test]
-fn the_dialects_sample_runs_on_the_host() -> Result<()> {
-    softmax("host")
+fn the_dialects_samples_run_on_the_host() -> Result<()> {
+    samples("host")
 }
 
 #[test]
 #[ignore = "needs an OpenCL driver"]
-fn the_dialects_sample_runs_on_opencl() -> Result<()> {
-    softmax("opencl")
+fn the_dialects_samples_run_on_opencl() -> Result<()> {
+    samples("opencl")
 }

@@ -33,7 +33,7 @@ macro_rules! providers {
             #[test]
             $(#[$need])*
             fn a_tiny_gpt2_matches_a_plain_one() -> Result<()> {
-                crate::tiny_gpt2::check(&open($spec, "blas", $blas)?)
+                crate::tiny_models::check_with_blas(&open($spec, "blas", $blas)?)
             }
         }
     )*};

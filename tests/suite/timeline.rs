@@ -148,3 +148,51 @@ fn listeners_of_two_devices_can_flush_each_other() -> Result<()> {
     meeting.wait();
     Ok(())
 }
+
+#[test]
+fn a_command_has_its_grid_and_its_own_threads_ranges_even_if_it_is_held_back() -> Result<()> {
+    let (executor, (sender, heard)) = (crate::support::private_host(), mpsc::channel());
+    let (stream, other, x) = (executor.stream()?, executor.stream()?, executor.alloc::<u8>(1)?);
+    let closures = streamexec::host::Closures::new().kernel("nothing()", |_| Ok(()));
+    // SAFETY: the kernel does nothing.
+    let launch = |stream: &streamexec::Stream| unsafe {
+        stream.launch(
+            &executor.compile(closures.clone())?.kernel("nothing")?,
+            streamexec::Grid::groups_2d(3, 2),
+            (),
+        )
+    };
+    let graph = executor.graph(|graph| {
+        let _range = graph.range("recorded");
+        launch(graph)
+    })?;
+    drop(stream.range(std::fmt::from_fn(|_| panic!("nobody listens"))));
+    let listener = executor.listen(move |command| sender.send(command.clone()).unwrap())?;
+    let gate = crate::support::gate(&stream);
+    let (outer, inner) = (stream.range("outer"), stream.range("inner"));
+    stream.fill(&x, 1)?;
+    std::thread::scope(|scope| scope.spawn(|| stream.fill(&x, 2)).join()).unwrap()?;
+    launch(&other)?;
+    drop(outer);
+    stream.replay(&graph).and_then(|()| stream.replay(&graph))?;
+    drop((inner, gate));
+    launch(&stream).and_then(|()| executor.synchronize())?;
+    drop(listener);
+
+    let mut all = Vec::from_iter(
+        heard.try_iter().filter(|it| matches!(it.kind, CommandKind::Fill | CommandKind::Launch)),
+    );
+    all.sort_by_key(|it| (it.stream != stream.id(), it.sequence));
+    let names =
+        all.iter().map(|it| Vec::from_iter(it.ranges.iter().map(|range| &*range.name)).join("/"));
+    assert_eq!(
+        Vec::from_iter(names),
+        ["outer/inner", "", "inner/recorded", "inner/recorded", "", ""]
+    );
+    assert!(all[2].ranges[0] == all[3].ranges[0] && all[2].ranges[1] != all[3].ranges[1]);
+    assert_eq!(
+        [all[0].groups, all[2].groups, all[4].groups, all[4].members],
+        [[0; 3], [3, 2, 1], [3, 2, 1], [1; 3]]
+    );
+    Ok(())
+}

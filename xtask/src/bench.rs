@@ -7,7 +7,11 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::command::{artifacts, cargo, output, root, run};
-use crate::needs::{self, COMPILER, HWLOC, MODEL, MPI, PEERS, POCL, VALGRIND};
+use crate::llama_cpp;
+use crate::needs::{
+    self, BUILD_TOOLS, COMPILER, CPP, DISTILGPT2, DISTILGPT2_NAME, HWLOC, LLAMA_CPP, MPI, PEERS,
+    POCL, SMOLLM2, SMOLLM2_NAME, VALGRIND,
+};
 
 /// The commit whose core a launch's instructions are compared with.
 const RELEASED: &str = "1653273";
@@ -22,15 +26,30 @@ pub fn run_rows(json: bool, filter: &str) -> Result<()> {
     let bench = || Command::new(program);
     let listed = output(bench().args(["--list", filter]))?;
     // These are large, so only the rows that need them get them.
-    for (word, need) in [("blas:", PEERS), ("PyTorch", PEERS), ("gpt2:", MODEL)] {
+    let for_llm = [CPP, BUILD_TOOLS, PEERS, SMOLLM2, LLAMA_CPP];
+    for (word, all) in [
+        ("blas:", &[PEERS][..]),
+        ("PyTorch", &[PEERS]),
+        ("gpt2:", &[DISTILGPT2]),
+        ("llm:", &for_llm),
+    ] {
         if listed.contains(word) {
-            needs::install(&[need]);
+            needs::install(all);
         }
     }
     let mut bench = bench();
     bench
         .env("STREAMEXEC_BENCH_PEERS", needs::python_folder("peers"))
-        .env("STREAMEXEC_BENCH_MODEL", needs::model_folder());
+        .env("STREAMEXEC_BENCH_LLAMA_CPP", llama_cpp::folder())
+        .env("STREAMEXEC_BENCH_MODEL", needs::model_folder(DISTILGPT2_NAME).unwrap_or_default())
+        .env("STREAMEXEC_BENCH_CHAT_MODEL", needs::model_folder(SMOLLM2_NAME).unwrap_or_default());
+    if listed.contains("llm: peak memory") {
+        let built = artifacts("--release --bin streamexec-llm")?;
+        bench.env(
+            "STREAMEXEC_BENCH_PROGRAMS",
+            built.get("streamexec-llm").and_then(|it| it.parent()).context("no program")?,
+        );
+    }
     if listed.contains("own cost") && needs::install(&[VALGRIND]).is_empty() {
         match build_launch_cost() {
             Ok(folder) => _ = bench.env("STREAMEXEC_BENCH_LAUNCH_COST", folder),

@@ -19,7 +19,7 @@ const PROGRAMS: [(&str, &str); 7] = [
     ("streamexec-bench", "bench"),
     ("histogram", "histogram"),
     ("beside_cudarc", "beside-cudarc"),
-    ("seeded", "gpt2"),
+    ("seeded", "llm"),
     ("scenario", "scenario"),
     ("cuda", "cuda-tests"),
 ];
@@ -39,28 +39,31 @@ fn write_script(path: &Path, text: &str) -> Result<()> {
 const TARGETS: &str = "--workspace --bins --examples --test cuda --bench streamexec-bench";
 
 pub fn build() -> Result<PathBuf> {
-    let built = artifacts(&format!("--release {TARGETS} --exclude xtask"))?;
-    let (folder, bytes) = gather(&built, "gpu-bundle")?;
+    let built = artifacts(&format!("--profile bundle {TARGETS} --exclude xtask"))?;
+    let folder = gather(&built, "gpu-bundle")?;
+    let programs = PROGRAMS.map(|(_, name)| folder.join(name));
+    let sizes = programs.iter().map(|program| Ok(fs::metadata(program)?.len()));
+    let bytes = sizes.sum::<Result<u64>>()?;
     ensure!(bytes < MOST_BYTES, "the bundle has {bytes} bytes, past the limit of 48 MiB");
     Ok(folder)
 }
 
-/// Gives the folder, and the size of its programs.
-fn gather(built: &BTreeMap<String, PathBuf>, name: &str) -> Result<(PathBuf, u64)> {
-    let (folder, mut bytes) = (empty_folder(name)?, 0);
+fn gather(built: &BTreeMap<String, PathBuf>, name: &str) -> Result<PathBuf> {
+    let folder = empty_folder(name)?;
     for (target, name) in PROGRAMS {
         let program = built.get(target).with_context(|| format!("{target} was not built"))?;
-        bytes += fs::copy(program, folder.join(name))?;
+        fs::copy(program, folder.join(name))?;
     }
     write_script(&folder.join("run.sh"), include_str!("run.sh"))?;
-    Ok((folder, bytes))
+    fs::write(folder.join("torch_llama.py"), include_str!("torch_llama.py"))?;
+    Ok(folder)
 }
 
 /// Runs a bundle as a bare machine would: with NVRTC only among Python's wheels. Its programs are
 /// of the tests' own build, since a release build would take as long as all of the tests.
 pub fn try_on_stand_in() -> Result<()> {
     let built = artifacts(TARGETS)?;
-    let (bundle, machine) = (gather(&built, "trial/bundle")?.0, empty_folder("trial/machine")?);
+    let (bundle, machine) = (gather(&built, "trial/bundle")?, empty_folder("trial/machine")?);
     let stand_in = built.get("cuda_stand_in").context("the stand-in was not built")?;
     for name in ["libcuda.so.1", "libcuda.so", "libcublas.so.13"] {
         std::os::unix::fs::symlink(stand_in, machine.join(name))?;
@@ -83,9 +86,9 @@ pub fn try_on_stand_in() -> Result<()> {
     };
     let (passed, text) = report("0")?;
     let words =
-        ["not a GPU", ", 0 skipped", "7 rows unmeasured", "passed   racecheck", "cublas on "];
+        ["not a GPU", ", 0 skipped", "12 rows unmeasured", "passed   racecheck", "cublas on "];
     let has_all = words.iter().all(|words| text.contains(words))
-        && text.matches("it ran on the stand-in").count() == 7;
+        && text.matches("it ran on the stand-in").count() == 12;
     let has_figure = text.contains(": ratio ");
     ensure!(passed && has_all && !has_figure, "the bundle's report is wrong:\n{text}");
     let (passed, text) = report("")?;

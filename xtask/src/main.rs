@@ -5,6 +5,7 @@ mod bench;
 mod builds;
 mod bundle;
 mod command;
+mod llama_cpp;
 mod needs;
 mod package;
 mod sanitize;

@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::command::{MPICC, artifacts, cargo, output, root, run, succeeds};
+use crate::llama_cpp;
 
 pub const POCL_ICD: &str = "/etc/OpenCL/vendors/pocl.icd";
 pub const OCLGRIND_LIBRARY: &str = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
@@ -27,8 +28,9 @@ enum Source {
     Wheels(&'static [(&'static str, &'static str)]),
     /// Packages from PyPI with all that they need, into a `python_folder`.
     Python(&'static str, &'static str),
-    /// By our own command, into `model_folder`.
-    Model,
+    /// By our own command, into `models_folder`.
+    Model(&'static str),
+    Built(fn() -> Result<()>),
     /// Only the user can choose it.
     Nowhere,
 }
@@ -92,7 +94,7 @@ pub const CLANG: Need = Need {
 
 pub const POCL: Need = Need {
     name: "PoCL and the OpenCL loader (pocl-opencl-icd, ocl-icd-libopencl1)",
-    suites: "the tests that need OpenCL, NumPy, distilgpt2 or mpirun",
+    suites: "the tests that need OpenCL, NumPy, a real model or mpirun",
     is_present: || Path::new(POCL_ICD).exists() && has_library("libpocl.so") && has_loader(),
     source: Source::Apt("pocl-opencl-icd ocl-icd-libopencl1"),
 };
@@ -167,24 +169,65 @@ pub const PYTHON: Need = Need {
 
 pub const PEERS: Need = Need {
     name: "PyTorch, Transformers and OpenBLAS",
-    suites: "the benchmarks of BLAS and GPT-2",
-    is_present: || python_folder("peers").is_dir(),
-    source: Source::Python("peers", "torch>=2.6 transformers>=5,<5.40 scipy-openblas32"),
+    suites: "the benchmarks of BLAS and of the language models",
+    is_present: || python_folder("peers").join("sentencepiece").is_dir(),
+    source: Source::Python(
+        "peers",
+        "torch>=2.6 transformers>=5,<5.40 scipy-openblas32 sentencepiece",
+    ),
 };
 
-pub const MODEL: Need = Need {
+pub const DISTILGPT2_NAME: &str = "distilbert/distilgpt2";
+pub const DISTILGPT2: Need = Need {
     name: "distilgpt2 (from the Hugging Face Hub)",
-    suites: "the test of the real model",
-    is_present: || model_folder().is_dir(),
-    source: Source::Model,
+    suites: "the test of that model",
+    is_present: || model_folder(DISTILGPT2_NAME).is_some(),
+    source: Source::Model(DISTILGPT2_NAME),
+};
+
+pub const SMOLLM2_NAME: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub const SMOLLM2: Need = Need {
+    name: "SmolLM2 (from the Hugging Face Hub)",
+    suites: "the test of that model",
+    is_present: || model_folder(SMOLLM2_NAME).is_some(),
+    source: Source::Model(SMOLLM2_NAME),
+};
+
+pub const BUILD_TOOLS: Need = Need {
+    name: "CMake, make, curl and GNU time",
+    suites: "the benchmarks beside llama.cpp",
+    is_present: || {
+        ["cmake", "make", "curl", "time"]
+            .iter()
+            .all(|it| succeeds(Command::new(it).arg("--version")))
+    },
+    source: Source::Apt("cmake make curl time"),
+};
+
+pub const LLAMA_CPP: Need = Need {
+    name: "llama.cpp",
+    suites: "the benchmarks beside it",
+    is_present: || llama_cpp::folder().is_dir(),
+    source: Source::Built(llama_cpp::build),
 };
 
 pub fn python_folder(name: &str) -> PathBuf {
     root().join("target/python").join(name)
 }
 
-pub fn model_folder() -> PathBuf {
-    cache_folder().join("models/distilbert--distilgpt2")
+/// What `HF_HUB_CACHE` names for the tests.
+pub fn models_folder() -> PathBuf {
+    cache_folder().join("models")
+}
+
+/// If it has been downloaded.
+pub fn model_folder(name: &str) -> Option<PathBuf> {
+    let repository = models_folder().join(format!("models--{}", name.replace('/', "--")));
+    Some(
+        repository
+            .join("snapshots")
+            .join(std::fs::read_to_string(repository.join("refs/main")).ok()?),
+    )
 }
 
 /// What `STREAMEXEC_CACHE_DIR` names for the tests.
@@ -225,12 +268,16 @@ pub fn install(needs: &[Need]) -> Vec<Need> {
                 pip(packages, &python_folder(folder))
             }
             Source::Nowhere => Ok(()),
-            Source::Model => {
+            Source::Built(build) => build(),
+            Source::Model(name) => {
                 // With a test, the dependencies get the features that they have in the tests' build.
-                artifacts("--workspace --bin streamexec-gpt2 --test program").and_then(|built| {
+                artifacts("--workspace --bin streamexec-llm --test program").and_then(|built| {
                     let mut fetch =
-                        Command::new(built.get("streamexec-gpt2").context("no program")?);
-                    fetch.args(["--device", "host", "--tokens", "0", "Fetched"]);
+                        Command::new(built.get("streamexec-llm").context("no program")?);
+                    fetch.args([
+                        "--device", "host", "--model", name, "--raw", "--tokens", "0", "Fetched",
+                    ]);
+                    fetch.env("HF_HUB_CACHE", models_folder());
                     run(fetch.env("STREAMEXEC_CACHE_DIR", cache_folder()).stdout(std::io::stderr()))
                 })
             }

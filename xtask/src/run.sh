@@ -4,14 +4,14 @@
 #   bash run.sh [REPORT]    REPORT is report.txt beside this script, unless given.
 #
 # CUDA_VISIBLE_DEVICES chooses the GPU, and ROWS the benchmarks whose names contain it. With TINY
-# set, GPT-2 has a tiny shape, and not distilgpt2's.
+# set, the language models have tiny shapes.
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
 report=${1:-$here/report.txt}
 : >"$report" || exit
 work=$(mktemp -d) || exit
 trap 'rm -rf "$work"' EXIT
-chmod +x "$here"/{streamexec,bench,histogram,beside-cudarc,gpt2,scenario,cuda-tests} 2>/dev/null
+chmod +x "$here"/{streamexec,bench,histogram,beside-cudarc,llm,scenario,cuda-tests} 2>/dev/null
 export STREAMEXEC_CACHE_DIR=$work/cache STREAMEXEC_TEST_GPU=1
 unset STREAMEXEC_DEVICE
 deadline=465 failed=0
@@ -34,9 +34,9 @@ remarks() {
 # probe NAME COMMAND... runs something whose failure is no fault, and keeps what it says.
 probe() {
     local status
-    ((deadline - SECONDS > 15)) || return 1
+    ((deadline - SECONDS > 30)) || return 1
     printf '\n===== %s\n' "$1" >>"$work/details"
-    timeout --kill-after=2 12 "${@:2}" >"$work/last" 2>&1 </dev/null
+    timeout --kill-after=2 25 "${@:2}" >"$work/last" 2>&1 </dev/null
     status=$?
     cat "$work/last" >>"$work/details"
     return $status
@@ -117,8 +117,13 @@ for scenario in race fork exit exit-held; do
 done
 step histogram 30 bash -c 'histogram "$@"' - "$here" cuda "$here/histogram"
 step "beside cudarc" 20 "$here/beside-cudarc"
-step GPT-2 60 "$here/gpt2" cuda ${TINY:+--tiny}
+step "language models" 120 "$here/llm" cuda --keep "$work/llama" ${TINY:+--tiny}
 step benchmarks 150 "$here/bench" "${ROWS:-cuda}"
+if probe PyTorch python3 -c 'import torch, transformers; assert torch.cuda.is_available()'; then
+    step "the same Llama on PyTorch" 60 python3 "$here/torch_llama.py" "$work/llama" cuda 8 512 4096
+else
+    note skipped "PyTorch: it or Transformers is not installed, or no time was left"
+fi
 
 sanitize=(compute-sanitizer --error-exitcode=1 --report-api-errors=no)
 if ! command -v compute-sanitizer >/dev/null; then
@@ -130,7 +135,7 @@ else
     step memcheck 90 "${sanitize[@]}" --tool=memcheck "$here/streamexec" check --device cuda
     for tool in racecheck synccheck; do
         step $tool 45 "${sanitize[@]}" --tool=$tool "${tests[@]}" \
-            on_any_driver::conformance::dialect::{reductions,shared_arrays}
+            on_any_driver::conformance::dialect::{reductions,shared_arrays,teams,lanes,tiles}
     done
 fi
 
@@ -141,7 +146,7 @@ opencl=(env "OCL_ICD_VENDORS=$work/vendors/")
 if probe "OpenCL devices" "${opencl[@]}" "$here/streamexec" devices --platform opencl; then
     step "OpenCL conformance" 60 "${opencl[@]}" "$here/streamexec" check --device opencl
     step "OpenCL histogram" 30 "${opencl[@]}" bash -c 'histogram "$@"' - "$here" opencl "$here/histogram"
-    step "OpenCL GPT-2" 45 "${opencl[@]}" "$here/gpt2" opencl ${TINY:+--tiny}
+    step "OpenCL language models" 90 "${opencl[@]}" "$here/llm" opencl ${TINY:+--tiny}
     [ -n "${ROWS:-}" ] || step "OpenCL benchmarks" 45 "${opencl[@]}" "$here/bench" opencl
 else
     note skipped "NVIDIA's OpenCL: it is not installed, or no time was left"

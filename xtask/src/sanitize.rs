@@ -22,7 +22,7 @@ pub enum Tool {
 /// Tests that only start Cargo or another language's tools, need a large download, limit their
 /// address space, repeat one step so often that a sanitizer takes them past their time, or give a
 /// backend a fault that is meant to race.
-const UNWATCHED: &str = "outside:: c99_and_cpp numpy distilgpt2 oclgrind clblast panics_abort \
+const UNWATCHED: &str = "outside:: c99_and_cpp numpy distilgpt2 smollm2 oclgrind clblast panics_abort \
     it_builds_with keeps_no_copy_of_the_row does_not_visit any_sizes_fit broken::a_backend_that_ignores \
     broken::a_backend_that_completes broken::every_way";
 /// PoCL's LLVM puts its own signal stack in place, which a sanitizer would then try to unmap.
@@ -69,7 +69,7 @@ fn sanitizer(name: &str, reports: &Path) -> Result<()> {
     cuda.env("CUDA_HOME", needs::nvrtc_folder("13"))
         .env("STREAMEXEC_TEST_NVRTC_12", needs::nvrtc_folder("12"));
     // These spend minutes in the stand-in's interpreter, which is not the product.
-    cuda.args(["--skip", "a_tiny_gpt2", "--skip", "portable_products"]);
+    cuda.args(["--skip", "tiny_models", "--skip", "portable_products"]);
     run(&mut others).and(run(&mut cuda))
 }
 

@@ -6,8 +6,8 @@ use anyhow::{Result, ensure};
 
 use crate::command::{WITH_MPI, apart, cargo, root, run, unstable_rustdoc};
 use crate::needs::{
-    self, CLANG, CLBLAST, CLIPPY, COMPILER, CPP, MODEL, MPI, NVRTC, Need, OCLGRIND, POCL, POCL_ICD,
-    PYTHON, RUSTFMT, SNAPSHOTS_RUST,
+    self, CLANG, CLBLAST, CLIPPY, COMPILER, CPP, DISTILGPT2, MPI, NVRTC, Need, OCLGRIND, POCL,
+    POCL_ICD, PYTHON, RUSTFMT, SMOLLM2, SNAPSHOTS_RUST,
 };
 use crate::{api, bundle, stress};
 
@@ -24,7 +24,8 @@ pub fn all() -> Result<()> {
         NVRTC,
         PYTHON,
         MPI,
-        MODEL,
+        DISTILGPT2,
+        SMOLLM2,
         SNAPSHOTS_RUST,
     ]);
     let checked = check(|need| missing.iter().all(|absent| absent.name != need.name));
@@ -73,6 +74,7 @@ fn check(has: impl Fn(Need) -> bool) -> Result<()> {
     let tests = |words: &str| {
         let mut tests = cargo(&format!("test --workspace --no-fail-fast {words}"));
         tests.env("STREAMEXEC_CACHE_DIR", &cache).env_remove("STREAMEXEC_DEVICE");
+        tests.env("HF_HUB_CACHE", needs::models_folder());
         tests.env_remove("STREAMEXEC_PLUGIN_PATH").env("PYTHONPATH", needs::python_folder("tests"));
         tests
     };
@@ -91,7 +93,8 @@ fn check(has: impl Fn(Need) -> bool) -> Result<()> {
         (OCLGRIND, "oclgrind"),
         (CLBLAST, "clblast"),
         (PYTHON, "numpy"),
-        (MODEL, "distilgpt2"),
+        (DISTILGPT2, "distilgpt2"),
+        (SMOLLM2, "smollm2"),
     ];
     for (_, name) in by_name.into_iter().filter(|(need, _)| !has(*need)) {
         others.args(["--skip", name]);

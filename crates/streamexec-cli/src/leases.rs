@@ -53,8 +53,6 @@ fn row(claim: &Claim) -> [String; 7] {
         [first, others @ ..] => Some(format!("{first} and {} more", others.len())),
     };
     let age = claim.since.map(|since| since.elapsed().unwrap_or_default().as_secs());
-    // Another user wrote the label, so it must not steer this terminal.
-    let printable = |label: &String| label.replace(char::is_control, "\u{fffd}");
     [
         device,
         Some(if claim.exclusive { "exclusive" } else { "shared" }.into()),
@@ -62,7 +60,7 @@ fn row(claim: &Claim) -> [String; 7] {
         age.map(|age| format!("{}:{:02}:{:02}", age / 3600, age / 60 % 60, age % 60)),
         claim.pid.map(|id| id.to_string()),
         claim.uid.map(|id| id.to_string()),
-        claim.label.as_ref().map(printable),
+        claim.label.as_deref().map(table::printable),
     ]
     .map(|cell| cell.unwrap_or("unknown".into()))
 }

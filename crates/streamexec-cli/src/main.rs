@@ -11,6 +11,7 @@ mod devices;
 #[cfg_attr(not(target_os = "linux"), path = "no_lease.rs")]
 mod lease;
 mod leases;
+mod summary;
 mod topology;
 
 use std::io::{self, Write};
@@ -54,6 +55,10 @@ enum Command {
   streamexec leases
   streamexec leases --json")]
     Leases(leases::Arguments),
+    /// Add up a timeline's commands and ranges by name
+    #[command(after_help = "Examples:
+  streamexec summary trace.json")]
+    Summary(summary::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +69,7 @@ fn main() -> ExitCode {
         Command::Topology(arguments) => topology::run(&arguments, out).map(|()| true),
         Command::Lease(arguments) => return lease::run(&arguments).unwrap_or_else(report),
         Command::Leases(arguments) => leases::run(&arguments, out).map(|()| true),
+        Command::Summary(arguments) => summary::run(&arguments, out).map(|()| true),
     };
     succeeded.map_or_else(report, |succeeded| ExitCode::from(u8::from(!succeeded)))
 }

@@ -67,6 +67,10 @@ pub(crate) fn run_at(time: Instant, job: Job) {
     add_timer(&mut STATE.lock(), time, job);
 }
 
+pub(crate) fn timer_count() -> usize {
+    STATE.lock().timers.len()
+}
+
 /// Runs `job` after a moment, or as soon as anybody calls [`start_deferred`].
 pub(crate) fn defer(job: Job) {
     let mut state = STATE.lock();

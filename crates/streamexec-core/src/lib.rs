@@ -94,5 +94,6 @@ pub use crate::stream::adopt::Adopted;
 pub use crate::stream::copy::Rows;
 pub use crate::stream::handle::Stream;
 pub use crate::stream::native::{NativeBuffer, NativeCall};
-pub use crate::trace::command::{CommandId, CommandKind, CommandTrace};
+pub use crate::trace::command::{CommandId, CommandKind, CommandTrace, NamedRange};
 pub use crate::trace::listeners::Listener;
+pub use crate::trace::range::RangeGuard;

@@ -23,6 +23,9 @@ pub const FULL_STREAM_PAUSE: Duration = Duration::from_millis(250);
 pub const EVENTS_BEFORE_PRUNING: usize = 32;
 /// How often an event that will wake its waiter is polled anyway, since a failing driver may not.
 pub const BACKUP_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// Those polls come less often where many streams wait: the interval is at least this for each timer.
+/// Otherwise they alone would keep the helpers busy.
+pub const BACKUP_POLL_SPACING: Duration = Duration::from_micros(100);
 /// Any other event is polled after an eighth of the time waited so far, within these bounds.
 pub const MIN_POLL_INTERVAL: Duration = Duration::from_micros(20);
 pub const MAX_POLL_INTERVAL: Duration = Duration::from_millis(2);

@@ -11,7 +11,8 @@ use streamexec_core::{
 
 use crate::api::Api;
 use crate::code::compiler::{Architecture, Compiler};
-use crate::driver;
+use crate::driver::{self, EXITING};
+use crate::exit::DRIVER;
 use crate::formats;
 use crate::library::{Status, Version};
 
@@ -29,6 +30,7 @@ pub(crate) struct Device {
 /// The devices in the driver's order, which follows `CUDA_VISIBLE_DEVICES`.
 pub(crate) fn describe_all(nvrtc: Option<&Path>) -> Result<Vec<DeviceDescription>> {
     let ((api, _), mut count) = (driver::start()?, 0);
+    let _inside = DRIVER.enter().ok_or(EXITING)?;
     // SAFETY: the count is written to a live integer.
     unsafe { api.cuDeviceGetCount(&mut count) }.map_err(driver::unusable)?;
     if count <= 0 {
@@ -60,13 +62,14 @@ pub(crate) fn describe_all(nvrtc: Option<&Path>) -> Result<Vec<DeviceDescription
 impl Device {
     pub fn at(ordinal: usize) -> Result<Self> {
         let ((api, driver), mut raw) = (driver::start()?, 0);
+        let _inside = DRIVER.enter().ok_or(EXITING)?;
         // SAFETY: the device is written to a live integer.
         unsafe { api.cuDeviceGet(&mut raw, ordinal as i32) }.map_err(driver::unusable)?;
         Ok(Self { api, driver, raw })
     }
 
     fn get(&self, attribute: CUdevice_attribute) -> Result<u32, Status> {
-        let mut value = 0;
+        let (_inside, mut value) = (DRIVER.enter().ok_or(EXITING)?, 0);
         // SAFETY: the value is written to a live integer.
         unsafe { self.api.cuDeviceGetAttribute(&mut value, attribute, self.raw)? };
         Ok(value.max(0) as u32)
@@ -97,7 +100,7 @@ impl Device {
     }
 
     pub fn can_access(&self, peer: CUdevice) -> Result<bool> {
-        let mut can = 0;
+        let (_inside, mut can) = (DRIVER.enter().ok_or(EXITING)?, 0);
         // SAFETY: the answer is written to a live integer.
         unsafe { self.api.cuDeviceCanAccessPeer(&mut can, self.raw, peer)? };
         Ok(can != 0)
@@ -145,7 +148,7 @@ impl Device {
         ])?;
 
         let can = &mut device.capabilities;
-        can.formats = vec![formats::PTX, formats::CUBIN, formats::FATBIN];
+        can.formats = vec![formats::PTX, formats::CUBIN, formats::FATBIN, Format::PORTABLE_BINARY];
         can.timing =
             self.api.missing().filter(|call| call.starts_with("cuEventElapsed")).count() < 2;
         can.priorities = self.get(CU_DEVICE_ATTRIBUTE_STREAM_PRIORITIES_SUPPORTED)? != 0;

@@ -24,20 +24,31 @@ extern "C" fn close_compiler() {
 
 const CLOSED: usize = 1 << (usize::BITS - 1);
 
+/// Threads are dealt out to so many counters, so that those of different GPUs seldom share one.
+const COUNTERS: usize = 64;
+
+/// How many of its threads are inside, and `CLOSED`. It has its lines of the cache to itself.
+#[repr(align(128))]
+struct Counter(AtomicUsize);
+
 pub(crate) struct Gate {
-    /// How many threads are inside, and `CLOSED`.
-    state: AtomicUsize,
+    counters: [Counter; COUNTERS],
     process: AtomicU32,
-    patience: Duration,
+    longest_wait: Duration,
     handler: extern "C" fn(),
 }
 
 /// Counts a thread as inside.
-pub(crate) struct Pass(&'static Gate);
+pub(crate) struct Pass(&'static Counter);
 
 impl Gate {
-    const fn new(patience: Duration, handler: extern "C" fn()) -> Self {
-        Self { state: AtomicUsize::new(0), process: AtomicU32::new(0), patience, handler }
+    const fn new(longest_wait: Duration, handler: extern "C" fn()) -> Self {
+        Self {
+            counters: [const { Counter(AtomicUsize::new(0)) }; COUNTERS],
+            process: AtomicU32::new(0),
+            longest_wait,
+            handler,
+        }
     }
 
     /// Call this after whatever may have made the library add handlers. They run latest first.
@@ -50,7 +61,11 @@ impl Gate {
     /// `None` once the process is exiting.
     #[inline]
     pub fn enter(&'static self) -> Option<Pass> {
-        let (before, pass) = (self.state.fetch_add(1, SeqCst), Pass(self));
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        // It has no destructor, so it is still there while its thread exits.
+        thread_local!(static OWN: usize = THREADS.fetch_add(1, Relaxed));
+        let counter = &self.counters[OWN.with(|own| *own) % COUNTERS];
+        let (before, pass) = (counter.0.fetch_add(1, SeqCst), Pass(counter));
         (before < CLOSED).then_some(pass)
     }
 
@@ -59,8 +74,12 @@ impl Gate {
         if self.process.load(Relaxed) != std::process::id() {
             return;
         }
-        let (is_first, start) = (self.state.fetch_or(CLOSED, SeqCst) < CLOSED, Instant::now());
-        while is_first && self.state.load(SeqCst) > CLOSED && start.elapsed() < self.patience {
+        let was_open = self.counters.each_ref().map(|it| it.0.fetch_or(CLOSED, SeqCst) < CLOSED);
+        let (is_inside, start) = (|it: &Counter| it.0.load(SeqCst) > CLOSED, Instant::now());
+        while was_open[0]
+            && self.counters.iter().any(is_inside)
+            && start.elapsed() < self.longest_wait
+        {
             thread::sleep(Duration::from_micros(200));
         }
     }
@@ -69,6 +88,6 @@ impl Gate {
 impl Drop for Pass {
     #[inline]
     fn drop(&mut self) {
-        self.0.state.fetch_sub(1, SeqCst);
+        self.0.0.fetch_sub(1, SeqCst);
     }
 }

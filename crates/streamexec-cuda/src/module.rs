@@ -9,8 +9,10 @@ use cudarc::driver::sys::CUjit_option::{
     CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
 };
 use cudarc::driver::sys::{CUfunction, CUmod_st};
-use streamexec_core::backend::{Global, Kernel, LoadRequest, Module, load_or_build};
-use streamexec_core::{Error, ErrorKind, Parameter, Result, Source};
+use streamexec_core::backend::{
+    Declaration, Global, Kernel, LoadRequest, Module, PortableBinary, load_cached, load_or_build,
+};
+use streamexec_core::{Error, ErrorKind, Format, Result, Source};
 
 use crate::api::Api;
 use crate::code::compiler::Compiler;
@@ -23,14 +25,17 @@ use crate::formats;
 use crate::kernel::{CudaKernel, Declared, USUAL_MEMBERS};
 use crate::library::Status;
 
+/// What a binary calls this backend.
+const BACKEND: &str = "cuda";
+
 /// The most kernels that an error lists.
 const MOST_LISTED: usize = 20;
 
 pub(crate) struct CudaModule {
     raw: Raw<CUmod_st>,
     image: Image,
-    /// The members of a group, and each kernel's parameters, if the source was portable.
-    declared: Option<(u32, BTreeMap<String, Vec<Parameter>>)>,
+    /// The members of a group, and each kernel's declaration, if the source was portable.
+    declared: Option<(u32, BTreeMap<String, Declaration>)>,
     /// The symbol of each instance of a template, by the name that it was asked for with.
     instances: BTreeMap<String, String>,
     floats: OnceLock<Floats>,
@@ -50,15 +55,22 @@ impl CudaModule {
             None if *source.format() == formats::CUDA_C => {
                 (format!("{}{}\n", source.directives(), source.as_text()?), 0)
             }
+            None if *source.format() == Format::PORTABLE_BINARY => {
+                let PortableBinary { members, declarations, code, .. } =
+                    PortableBinary::read(source, BACKEND)?;
+                // SAFETY: the caller's promise. The driver checks that the code suits the device.
+                return Ok(unsafe { Self::of(context, Image::new(&code)?) }?
+                    .declaring(members, declarations));
+            }
             // SAFETY: the caller's promise.
             None => return unsafe { Self::of(context, Image::of(source)?) },
         };
         let (text, device) = (without_quotes_in_name(text, source), context.device);
         // SAFETY: the caller's promise.
         let compiler = unsafe {
-            Compiler::find(context.nvrtc.as_deref(), device.driver, device.architecture()?)?
+            Compiler::find(context.nvrtc.as_deref(), device.driver, device.architecture()?)
         };
-        let (headers, instances) = (compiler.headers(source), source.instances());
+        let instances = source.instances();
         let open = |compiled: &[u8]| {
             let mut parts = compiled.splitn(instances.len() + 1, |byte| *byte == b'\n');
             let symbols =
@@ -70,18 +82,39 @@ impl CudaModule {
             module.instances = instances;
             Ok(module)
         };
-        let (options, (rest, state)) =
-            (compiler.options(source, &headers).join(" "), headers.apart_from(source));
-        let key: [&str; 5] =
-            [&text, &compiler.to_string(), &options, &state, &format!("{instances:?}")];
-        let mut module = load_or_build(&rest, &key, open, || {
-            let compiled = compiler.compile(&text, source, &headers)?;
-            Ok((open(&compiled)?, Some(compiled)))
-        })?;
-        module.declared = request.portable.map(|program| {
-            (members, program.declarations().into_iter().map(|d| (d.name, d.parameters)).collect())
-        });
-        Ok(module)
+        let asked = format!("{instances:?}");
+        let module = match compiler {
+            Ok(compiler) => {
+                let headers = compiler.headers(source);
+                let (options, (rest, state)) =
+                    (compiler.options(source, &headers).join(" "), headers.apart_from(source));
+                load_or_build(
+                    &rest,
+                    &[&text, &compiler.to_string(), &options, &state, &asked],
+                    open,
+                    || {
+                        let compiled = compiler.compile(&text, source, &headers)?;
+                        Ok((open(&compiled)?, Some(compiled)))
+                    },
+                )?
+            }
+            Err(wrong) if context.nvrtc.is_some() => return Err(wrong),
+            // The driver refuses an entry for another architecture.
+            Err(missing) => {
+                load_cached(source, &[Some(&text), None, None, Some(""), Some(&asked)], open)
+                    .ok_or(missing)?
+            }
+        };
+        Ok(match request.portable {
+            Some(program) => module.declaring(members, program.declarations()),
+            None => module,
+        })
+    }
+
+    fn declaring(mut self, members: u32, kernels: Vec<Declaration>) -> Self {
+        self.declared =
+            Some((members, kernels.into_iter().map(|it| (it.name.clone(), it)).collect()));
+        self
     }
 
     /// # Safety
@@ -152,7 +185,7 @@ impl Module for CudaModule {
         let missing = || Error::new(ErrorKind::InvalidArgument, format!("no kernel {name:?}"));
         let (symbol, declared) = match &self.declared {
             Some((members, all)) => {
-                let parameters = all.get(name).ok_or_else(missing)?;
+                let parameters = &all.get(name).ok_or_else(missing)?.parameters;
                 (format!("{PREFIX}{name}"), Some(Declared { parameters, members: *members }))
             }
             None => (name.to_owned(), None),
@@ -229,9 +262,11 @@ impl Module for CudaModule {
         }
     }
 
-    /// A portable module has none, since its binary would lack the declarations.
     fn binary(&self) -> Result<Option<Source>> {
-        Ok(self.declared.is_none().then(|| self.image.to_source()))
+        let Some((members, all)) = &self.declared else { return Ok(Some(self.image.to_source())) };
+        let target = self.image.architecture().map_or("ptx".into(), |built| built.to_string());
+        let (kernels, code) = (all.values().cloned().collect(), self.image.bytes().into());
+        Ok(Some(PortableBinary::new(BACKEND, target, *members, kernels, code).to_source()))
     }
 }
 

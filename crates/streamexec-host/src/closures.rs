@@ -66,7 +66,7 @@ impl Closures {
                 return Err(Error::new(ErrorKind::Compile, cause));
             }
         }
-        Ok(HostModule { kernels, _library: None })
+        Ok(HostModule { kernels, binary: None, _library: None })
     }
 }
 

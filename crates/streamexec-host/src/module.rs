@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use libloading::Library;
-use streamexec_core::backend;
-use streamexec_core::{Error, ErrorKind, Result};
+use streamexec_core::backend::{self, PortableBinary};
+use streamexec_core::{Error, ErrorKind, Result, Source};
 
 use crate::kernel::HostKernel;
 
 pub(crate) struct HostModule {
     pub kernels: BTreeMap<String, HostKernel>,
+    /// If its source was portable.
+    pub binary: Option<PortableBinary>,
     /// Where the compiled kernels live.
     pub _library: Option<Library>,
 }
@@ -22,5 +24,9 @@ impl backend::Module for HostModule {
     fn kernel(&self, name: &str) -> Result<Box<dyn backend::Kernel>> {
         let missing = || Error::new(ErrorKind::InvalidArgument, format_args!("no kernel {name}"));
         Ok(Box::new(self.kernels.get(name).ok_or_else(missing)?.clone()))
+    }
+
+    fn binary(&self) -> Result<Option<Source>> {
+        Ok(self.binary.as_ref().map(PortableBinary::to_source))
     }
 }

@@ -48,6 +48,7 @@ impl Runner {
             }
             Err(error) => can.missing_formats.extend(compiled.map(|f| (f, error.reason().into()))),
         }
+        can.formats.extend(cfg!(unix).then_some(Format::PORTABLE_BINARY));
     }
 
     /// Loads a module, whose kernels a [`Launch`] runs.
@@ -61,9 +62,8 @@ impl Runner {
         if *request.source.format() == formats::CLOSURES {
             return Ok(Box::new(request.source.as_object::<Closures>()?.load()?));
         }
-        let compiler = self.compiler.as_ref().map_err(Clone::clone)?;
         // SAFETY: the caller's promise.
-        Ok(Box::new(unsafe { library::load(compiler, request)? }))
+        Ok(Box::new(unsafe { library::load(&self.compiler, request)? }))
     }
 }
 

@@ -206,3 +206,16 @@ fn the_description_has_real_memory_and_instruction_sets() {
     assert!((1 << 20..stats.device_total_bytes).contains(&stats.device_free_bytes.unwrap()));
     assert!(stats.device_total_bytes < 1 << 50);
 }
+
+#[test]
+fn the_dialects_own_headers_add_no_warning_to_a_log() {
+    let source = Source::portable(
+        "#define STREAMEXEC_DIALECT 2\nKERNEL void k(float *x) { ONCE *x = missing; }",
+    );
+    // SAFETY: it does not compile.
+    let error = unsafe { streamexec::open("host").unwrap().compile(source) }.unwrap_err();
+    assert!(
+        error.log().is_some_and(|log| log.contains("missing") && !log.contains("warning")),
+        "{error}"
+    );
+}

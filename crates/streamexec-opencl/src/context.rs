@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use cl3::command_queue::{create_command_queue, release_command_queue};
 use cl3::context::{CL_CONTEXT_PLATFORM, create_context, release_context};
 use opencl3::device::Device;
-use streamexec_core::{DeviceDescription, Error, Result};
+use streamexec_core::{DeviceDescription, DeviceKind, Error, Result};
 
 use crate::description::Found;
 use crate::driver::{self, Handle, called};
@@ -28,6 +28,7 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(Found { platform, device, description }: Found, svm: bool) -> Result<Self> {
         const NVIDIA: u32 = 0x10de;
+        const INTEL: u32 = 0x8086;
         if description.driver == "Oclgrind" {
             // Against the specification, it is not thread-safe.
             driver::serialise_calls();
@@ -38,7 +39,9 @@ impl Context {
         });
         // SAFETY: the context is new.
         let handle = unsafe { Handle::new(raw?, release_context) };
-        let spins = device.vendor_id().is_ok_and(|vendor| vendor == NVIDIA);
+        let spins = device.vendor_id().is_ok_and(|vendor| {
+            vendor == NVIDIA || vendor == INTEL && description.kind == DeviceKind::Gpu
+        });
         let compiles_late = description.driver == crate::description::POCL;
         Ok(Self {
             service: queue(&handle, device, 0)?,

@@ -128,7 +128,7 @@ pub(crate) fn describe(driver: &str, index: usize, device: Device) -> Result<Dev
 }
 
 /// Reads `OpenCL 1.2 anything`.
-fn version_number(version: &str) -> Option<(u32, u32)> {
+pub(crate) fn version_number(version: &str) -> Option<(u32, u32)> {
     let (major, minor) = version.split_whitespace().nth(1)?.split_once('.')?;
     major.parse().ok().zip(minor.parse().ok())
 }
@@ -200,6 +200,7 @@ fn read(
     } else {
         can.missing_formats.extend(compiled.map(|f| (f, "install the driver's compiler".into())));
     }
+    can.formats.push(Format::PORTABLE_BINARY);
     Ok(description)
 }
 

@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::ffi::c_void;
+use std::ops::Range;
 use std::ptr::{NonNull, null, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -71,20 +72,30 @@ impl ClMemory {
         } else {
             Self::uninitialised(context, 0, request.bytes)?
         };
-        let (queue, raw, zeros) = (context.service.raw(), memory.handle.raw(), [0u8; 16]);
-        let (pattern, size) = (zeros.as_ptr().cast(), 1 << request.bytes.trailing_zeros().min(4));
-        call!(clEnqueueFillBuffer(
-            queue,
-            raw,
-            pattern,
-            size,
-            0,
-            request.bytes,
-            0,
-            null(),
-            null_mut()
-        ))?;
+        let zeros = &[0; 16][..1 << request.bytes.trailing_zeros().min(4)];
+        memory.fill(&context.service, 0..request.bytes, zeros)?;
         ClEvent::mark(context, &context.service, None)?.wait().map(|()| memory)
+    }
+
+    /// Queues the fill in pieces, since NVIDIA's driver hangs on one of 2 GiB or more.
+    pub fn fill(&self, queue: &Handle, bytes: Range<usize>, pattern: &[u8]) -> Result<()> {
+        const PIECE: usize = 256 << 20;
+        let (queue, buffer, size, pattern) =
+            (queue.raw(), self.handle.raw(), pattern.len(), pattern.as_ptr().cast());
+        bytes.clone().step_by(PIECE).try_for_each(|start| {
+            let len = PIECE.min(bytes.end - start);
+            call!(clEnqueueFillBuffer(
+                queue,
+                buffer,
+                pattern,
+                size,
+                start,
+                len,
+                0,
+                null(),
+                null_mut()
+            ))
+        })
     }
 
     pub fn uninitialised(context: &Arc<Context>, flags: u64, bytes: usize) -> Result<Self> {

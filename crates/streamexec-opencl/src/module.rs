@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use streamexec_core::backend::{Kernel, LoadRequest, Module, load_or_build};
-use streamexec_core::{Error, ErrorKind, Parameter, Result, Source};
+use streamexec_core::backend::{
+    Declaration, Kernel, LoadRequest, Module, PortableBinary, load_or_build,
+};
+use streamexec_core::{Error, ErrorKind, Format, Result, Source};
 
 use crate::context::Context;
 use crate::driver::Handle;
@@ -14,10 +16,13 @@ use crate::program::{Options, Program, with_drivers_options};
 use crate::types::{self, Types};
 use crate::{formats, signature};
 
+/// What a binary calls this backend.
+const BACKEND: &str = "opencl";
+
 pub(crate) struct ClModule {
     program: Program,
-    /// The parameters of each kernel, if the source was portable.
-    declared: Option<BTreeMap<String, Vec<Parameter>>>,
+    /// The members of a group, and each kernel's declaration, if the source was portable.
+    declared: Option<(u32, BTreeMap<String, Declaration>)>,
     /// Those of its parameters, if the source was OpenCL C.
     types: Types,
     context: Arc<Context>,
@@ -25,9 +30,15 @@ pub(crate) struct ClModule {
 
 impl ClModule {
     pub fn load(context: &Arc<Context>, request: &LoadRequest<'_>) -> Result<Self> {
-        let (source, options) = (request.source, &Options::of(request.source));
-        let declared = request.portable.map(|program| {
-            program.declarations().into_iter().map(|d| (d.name, d.parameters)).collect()
+        let (source, mut options) = (request.source, Options::of(request.source));
+        let is_binary = *source.format() == Format::PORTABLE_BINARY;
+        let binary = is_binary.then(|| PortableBinary::read(source, BACKEND)).transpose()?;
+        let declared = match request.portable {
+            Some(program) => Some((portable::members(context, source)?, program.declarations())),
+            None => binary.as_ref().map(|binary| (binary.members, binary.declarations.clone())),
+        };
+        let declared = declared.map(|(members, all)| {
+            (members, BTreeMap::from_iter(all.into_iter().map(|it| (it.name.clone(), it))))
         });
         let module = |program| Self {
             program,
@@ -35,14 +46,30 @@ impl ClModule {
             types: Types::default(),
             context: context.clone(),
         };
+        if let Some(PortableBinary { target: theirs, code, .. }) = &binary {
+            // Some drivers crash on another's binary.
+            let own = target(context);
+            if *theirs != own {
+                let error = Error::new(
+                    ErrorKind::Compile,
+                    format_args!("the binary is for {theirs}, and this is {own}"),
+                );
+                return Err(error.with_fix("compile the source again with this driver and device"));
+            }
+            return Program::from_binary(context, code, &options).map(module);
+        }
         if *source.format() == formats::BINARY {
-            return Program::from_binary(context, source.as_binary()?, options).map(module);
+            return Program::from_binary(context, source.as_binary()?, &options).map(module);
         }
         let text = match request.portable {
-            Some(program) => portable::assemble(context, program, source)?,
+            Some(program) => {
+                let (text, needed) = portable::assemble(context, program, source)?;
+                options.line.extend(needed.into_iter().flat_map(|option| [" ", option]));
+                text
+            }
             None => format!("{}{}\n", source.directives(), source.as_text()?),
         };
-        let about = &context.description;
+        let (about, options) = (&context.description, &options);
         let version = about.attributes.get("opencl_version").map_or("", String::as_str);
         let key =
             [&text, &options.line, &about.driver, &about.driver_version, &about.name, version];
@@ -98,13 +125,13 @@ impl ClModule {
 impl Module for ClModule {
     fn kernel_names(&self) -> Vec<String> {
         let names = self.program.kernel_names();
-        let Some(declared) = &self.declared else { return names };
+        let Some((_, declared)) = &self.declared else { return names };
         let own = names.iter().filter_map(|name| name.strip_prefix(PREFIX));
         own.filter(|name| declared.contains_key(*name)).map(str::to_owned).collect()
     }
 
     fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>> {
-        let declared = self.declared.as_ref().and_then(|all| all.get(name));
+        let declared = self.declared.as_ref().and_then(|(_, all)| Some(&all.get(name)?.parameters));
         let prefix = if declared.is_some() { PREFIX } else { "" };
         let handle = self.program.kernel(&format!("{prefix}{name}"))?;
         let parameters =
@@ -112,11 +139,24 @@ impl Module for ClModule {
         Ok(Box::new(ClKernel::new(&self.context, handle, parameters, declared.is_some())?))
     }
 
-    /// A portable module has none, since its binary would lack the declarations.
     fn binary(&self) -> Result<Option<Source>> {
-        let compiled = if self.declared.is_some() { None } else { self.program.binary()? };
-        Ok(compiled.map(|bytes| Source::binary(formats::BINARY, bytes)))
+        Ok(self.program.binary()?.map(|code| match &self.declared {
+            Some((members, all)) => PortableBinary::new(
+                BACKEND,
+                target(&self.context),
+                *members,
+                all.values().cloned().collect(),
+                code,
+            )
+            .to_source(),
+            None => Source::binary(formats::BINARY, code),
+        }))
     }
+}
+
+/// What a binary suits.
+fn target(Context { description, .. }: &Context) -> String {
+    format!("{} under {} {}", description.name, description.driver, description.driver_version)
 }
 
 /// Some drivers pass over `#line`, and count the lines of the whole text under a name of their own.

@@ -4,6 +4,7 @@ use streamexec_core::backend::{Declaration, Program};
 use streamexec_core::{DeviceKind, ParameterKind, Result, Source};
 
 use crate::context::Context;
+use crate::description::{value, version_number};
 use crate::offsets;
 
 /// Keeps a portable kernel that is named like a built-in function apart from that.
@@ -12,12 +13,64 @@ pub(crate) const PREFIX: &str = "sx_kernel_";
 /// The members of a group on a GPU, where nobody has chosen.
 pub(crate) const USUAL_MEMBERS: u32 = 256;
 
+pub(crate) fn members(Context { description, .. }: &Context, source: &Source) -> Result<u32> {
+    // A CPU runs a group on one thread, whose plain loop is the fastest.
+    let usual = if description.kind == DeviceKind::Cpu { 1 } else { USUAL_MEMBERS };
+    source.members_within(usual, description.limits.max_members)
+}
+
+/// The text to compile, and an option that it needs.
 pub(crate) fn assemble(
     context: &Context,
     program: &Program<'_>,
     source: &Source,
-) -> Result<String> {
-    Ok(without_long_long(&program.assemble(&prelude(context, source)?, head)?))
+) -> Result<(String, Option<&'static str>)> {
+    let is_cpu = context.description.kind == DeviceKind::Cpu;
+    let members = members(context, source)?;
+    let (mut prelude, mut option) = (format!("#define SX_MEMBERS {members}\n"), None);
+    let mut second = "";
+    if program.version() >= 2 {
+        prelude += if is_cpu && members == 1 {
+            "#define SX_SIMD\n"
+        } else {
+            "#define SX_REGISTER_TILES\n"
+        };
+        if context.description.kind == DeviceKind::Gpu {
+            prelude += "#define SX_GPU\n";
+        }
+        if let Some((teams, needed)) = teams(context, source, members) {
+            prelude.extend(["#define ", teams, "\n"]);
+            option = needed;
+        }
+        second = include_str!("prelude_2.h");
+    }
+    let [own, keywords] = [include_str!("prelude.h"), include_str!("keywords.h")];
+    prelude.extend(["#line 1 \"<streamexec>\"\n", own, second, keywords, Program::DIALECT]);
+    Ok((without_long_long(&program.assemble(&prelude, head)?), option))
+}
+
+/// The prelude's name for what a team is on this device, and the option that that needs.
+fn teams(
+    context: &Context,
+    source: &Source,
+    members: u32,
+) -> Option<(&'static str, Option<&'static str>)> {
+    const COMPUTE_CAPABILITY_MAJOR_NV: u32 = 0x4000;
+    let attribute = |name| context.description.attributes.get(name).map_or("", String::as_str);
+    let has = |extension| attribute("extensions").split(' ').any(|it| it == extension);
+    let is_volta_or_later = || value::<u32>(context.device, COMPUTE_CAPABILITY_MAJOR_NV) >= Some(7);
+    let chooses_language = source.compiler_options().iter().any(|it| it.contains("-cl-std"));
+    match version_number(attribute("opencl_version"))? {
+        _ if members == 1 => None,
+        _ if has("cl_nv_device_attribute_query") => {
+            (members.is_multiple_of(32) && is_volta_or_later()).then_some(("SX_WARPS", None))
+        }
+        _ if has("cl_intel_subgroups") => Some(("SX_SUB_GROUPS", None)),
+        _ if !has("cl_khr_subgroups") || chooses_language => None,
+        (2, _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL2.0"))),
+        (3.., _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL3.0"))),
+        _ => None,
+    }
 }
 
 /// In OpenCL C, `long long` and literals that end in `LL` have 128 bits, and `long` has the 64 that
@@ -39,15 +92,6 @@ fn without_long_long(text: &str) -> String {
     out
 }
 
-fn prelude(context: &Context, source: &Source) -> Result<String> {
-    let most = context.description.limits.max_members;
-    // A CPU runs a group on one thread, whose plain loop is the fastest.
-    let usual = if context.description.kind == DeviceKind::Cpu { 1 } else { USUAL_MEMBERS };
-    let members = source.members_within(usual, most)?;
-    let (own, shared) = (include_str!("prelude.h"), Program::DIALECT);
-    Ok(format!("#define SX_MEMBERS {members}\n#line 1 \"<streamexec>\"\n{own}\n{shared}"))
-}
-
 /// A buffer arrives as its allocation and an offset, from which the named pointer is made.
 fn head(Declaration { name, parameters, .. }: &Declaration, as_c: &[String]) -> String {
     let (mut list, mut pointers, mut buffers) = (Vec::new(), String::new(), 0);
@@ -56,7 +100,10 @@ fn head(Declaration { name, parameters, .. }: &Declaration, as_c: &[String]) -> 
             list.push(as_c.clone());
             continue;
         }
-        list.push(format!("GLOBAL uchar *sx_base{buffers}"));
+        // The compiler heeds `restrict` only on a parameter.
+        let base =
+            if as_c.starts_with("SX_RESTRICT") { "sx_restrict_base " } else { "GLOBAL uchar *" };
+        list.push(format!("{base}sx_base{buffers}"));
         let offset = offsets::expression(buffers);
         pointers += &format!("{as_c} = (GLOBAL void *)(sx_base{buffers} + {offset}); ");
         buffers += 1;

@@ -16,6 +16,7 @@ typedef double SX_ALIAS sx_f64;
 #define SX_NO_F64
 #endif
 
+#define STREAMEXEC_OPENCL 1
 #define GLOBAL __global
 #define SHARED __local
 #define SX_PTR __local
@@ -44,11 +45,6 @@ typedef double SX_ALIAS sx_f64;
 #define SX_MEMBER ((long)get_local_id(0))
 #define SX_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define SX_SCRATCH __local ulong sx_scratch[SX_MEMBERS];
-
-/* To the compiler `restrict` also promises that no other member writes there, even across a barrier. */
-#define restrict
-#define __restrict
-#define __restrict__
 
 /* Folds the upper half of the members' values onto the lower until one is left. The last barrier
  * keeps the next reduction from overwriting a result that a member has yet to read. */
@@ -144,8 +140,3 @@ SX_ADD(uint) SX_ADD(int)
 #define fminf(a, b) fmin((float)(a), (float)(b))
 #define fmaxf(a, b) fmax((float)(a), (float)(b))
 #define fmaf(a, b, c) fma((float)(a), (float)(b), (float)(c))
-
-#define float sx_f32
-#ifndef SX_NO_F64
-#define double sx_f64
-#endif

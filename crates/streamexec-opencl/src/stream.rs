@@ -181,10 +181,8 @@ unsafe impl Stream for ClStream {
     }
 
     unsafe fn fill(&self, command: &FillCommand<'_>) -> Result<()> {
-        let (Region { offset, len, .. }, pattern) = (command.target, command.pattern);
-        let (queue, buffer) = (self.queue.raw(), ClMemory::of(&command.target)?.handle.raw());
-        let (pattern, size) = (pattern.as_ptr().cast(), pattern.len());
-        call!(clEnqueueFillBuffer(queue, buffer, pattern, size, offset, len, 0, null(), null_mut()))
+        let Region { offset, len, .. } = command.target;
+        ClMemory::of(&command.target)?.fill(&self.queue, offset..offset + len, command.pattern)
     }
 
     unsafe fn launch(&self, command: &LaunchCommand<'_>) -> Result<()> {

@@ -138,3 +138,15 @@ fn wrong_modules_name_their_cause() {
         assert!(error.to_string().contains(words) && error.kind() != ErrorKind::Lost, "{error}");
     }
 }
+
+#[test]
+#[ignore = "needs an OpenCL driver"]
+fn a_fill_in_several_pieces_has_no_gap_and_keeps_to_its_view() -> streamexec::Result<()> {
+    let (stream, len) = (streamexec::open("opencl")?.stream()?, (256 << 17) + 7);
+    let buffer = stream.zeros::<u64>(len)?;
+    stream.fill(&buffer.view(1..len - 1)?, 0x0102_0304_0506_0708)?;
+    let all = buffer.map()?;
+    assert!(all[1..len - 1].iter().all(|it| *it == 0x0102_0304_0506_0708));
+    assert_eq!([all[0], all[len - 1]], [0, 0]);
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! A portable kernel means the same to NVRTC as to every other compiler.
 
-use streamexec_tests::checks::{dialect, random_kernels};
+use streamexec_tests::checks::{binaries, dialect, manual, random_kernels};
 
 use crate::process::{Machine, alone};
 
@@ -22,6 +22,18 @@ fn known_kernels_are_right() {
 #[ignore = "needs NVRTC"]
 fn random_kernels_are_right() {
     alone([Machine::any_driver, Machine::oldest_or_real], || {
-        random_kernels::agree_with_unoptimised_c(&streamexec::open("cuda")?, 64, 2)
+        let executor = streamexec::open("cuda")?;
+        [1, 7, 64, 256]
+            .into_iter()
+            .try_for_each(|members| random_kernels::agree_with_unoptimised_c(&executor, members, 1))
+    });
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_manuals_kernels_and_their_binaries_run() {
+    alone([Machine::any_driver, Machine::oldest_or_real], || {
+        let executor = streamexec::open("cuda")?;
+        manual::check(&executor).and_then(|()| binaries::check(&executor).map(drop))
     });
 }

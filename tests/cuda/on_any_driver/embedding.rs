@@ -1,4 +1,4 @@
-//! Plugins, a tiny GPT-2, and another library's streams and memory.
+//! Plugins, tiny language models, and another library's streams and memory.
 
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::mpsc;
@@ -9,7 +9,7 @@ use streamexec_tests::checks::{blas, rng};
 
 use crate::process::{Machine, alone};
 use crate::rig::{add, enter, kernel, raw};
-use crate::tiny_gpt2 as gpt2;
+use crate::tiny_models::{check_each_kernel, check_with_blas};
 
 fn with_blas(provider: &str) -> Result<Executor> {
     Selector::new("cuda").with_plugins(PluginConfig::new().with("blas", provider)).open()
@@ -37,9 +37,10 @@ fn random_numbers_are_philoxs_however_they_are_split() {
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn a_tiny_gpt2_matches_a_plain_one() {
+fn tiny_models_match_plain_ones() {
     alone([Machine::any_driver], || {
-        gpt2::check(&with_blas("portable")?).and_then(|()| gpt2::check(&with_blas("cublas")?))
+        check_each_kernel(&with_blas("portable")?)
+            .and_then(|()| check_with_blas(&with_blas("cublas")?))
     });
 }
 

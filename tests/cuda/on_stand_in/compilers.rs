@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use streamexec::ErrorKind::{InvalidArgument, LibraryMissing, Unsupported};
+use streamexec::ErrorKind::{Compile, InvalidArgument, LibraryMissing, Unsupported};
 use streamexec::{Executor, Format, Manager, Options, Result, Selector, Source, cuda};
 use streamexec_conformance::{Outcome, Suite};
 
@@ -74,6 +74,38 @@ fn a_cubin_runs_without_nvrtc() {
 
 #[test]
 #[ignore = "needs NVRTC"]
+fn a_portable_binary_and_a_warm_cache_need_no_nvrtc_but_their_architecture() -> Result<()> {
+    use streamexec_tests::checks::binaries::{of, run, source};
+    // A process keeps an NVRTC that it has loaded, so this takes two.
+    let Some(file) = std::env::var_os("STREAMEXEC_TEST_BINARY") else {
+        let machine = hidden();
+        for _ in 0..2 {
+            let mut test = machine.this_test();
+            let (succeeded, out, err) = crate::support::outcome(
+                test.env("STREAMEXEC_TEST_BINARY", machine.path().join("sums.bin")),
+            );
+            assert!(succeeded && out.contains(" 1 passed"), "{out}{err}");
+        }
+        return Ok(());
+    };
+    let Ok(bytes) = fs::read(&file) else {
+        fs::write(file, compile(&with_option(&nvrtc_13())?, source())?.binary()?.as_binary()?)
+            .unwrap();
+        return Ok(());
+    };
+    let (same, older) = (streamexec::open("cuda:1")?, streamexec::open("cuda:2")?);
+    run(&compile(&same, of(&bytes))?).and_then(|()| run(&compile(&same, source())?))?;
+    assert_error(
+        compile(&older, of(&bytes)),
+        streamexec::ErrorKind::Compile,
+        &["for sm_90", "is sm_75"],
+    );
+    assert_error(compile(&older, source()), Unsupported, &["NVRTC was not found"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
 fn nvrtc_is_found_on_the_loaders_path() {
     let linked = || {
         let (machine, wheel) = (Machine::stand_in(), nvrtc_13().join("nvidia/cu13/lib"));
@@ -113,6 +145,23 @@ fn an_nvrtc_that_does_not_suit_is_named_and_an_older_one_serves() {
         assert_error(check_portable(&executor), Unsupported, &[why, "nvidia-cuda-nvrtc-cu12"]);
         check_portable(&with_option(&nvrtc_12())?)
     });
+}
+
+/// The stand-in runs the PTX that comes with line information, so it cannot run this.
+#[test]
+#[ignore = "needs NVRTC"]
+fn nvrtc_12_0_gets_no_line_information_to_crash_on() {
+    alone(
+        [|| Machine::oldest().with("CUDA_HOME", nvrtc_12()).with("STAND_IN_ARCHITECTURE", "90")],
+        || {
+            assert_error(
+                check_portable(&streamexec::open("cuda")?),
+                Compile,
+                &["needs a cubin with line information"],
+            );
+            Ok(())
+        },
+    );
 }
 
 #[test]

@@ -130,7 +130,18 @@ unsafe impl Executor for Device {
             Some(AddsOnly32BitsAtomically) => ("ATOMIC_ADD_U64", "(p, v) ATOMIC_ADD((u32 *)p, v)"),
             Some(TruncatesHalves) => ("f32_to_bf16", "(x) (bf16){f32_bits(x) >> 16}"),
             Some(HasRoughMaths) => ("rsqrtf", "(x) (1.000001f / sqrtf(x))"),
-            Some(AllowsMisplacedConstructs) => ("SX_REQUIRE", "(condition, message) 0"),
+            Some(AllowsMisplacedConstructs | AllowsMisplacedTeams) => {
+                ("SX_REQUIRE", "(condition, message) 0")
+            }
+            Some(RunsOneTeamsTurns) => ("SX_TEAMS", " 2"),
+            Some(LosesAnIndexsBit) => ("argmax_index", "(key) (~(u32)(key) & 2)"),
+            Some(SwapsNibbles) => ("dot_u4", "(words, low, high) SX_DOT_U4(words, high, low)"),
+            Some(DropsAProductsRest) => {
+                ("TILE_DOT", "(c, i, j, p, k, a, b) TILE_DOT_NT(c, i, j, p, k / 8 * 8, a, b)")
+            }
+            Some(HasARoughLogarithm) => ("logf", "(x) (1.000001f * sx_logf(x))"),
+            Some(RoundsTiesToEven) => ("roundf", "(x) rintf(x)"),
+            Some(ClaimsALaterVersion) => ("STREAMEXEC_DIALECT", " 2"),
             _ => ("SX_UNUSED", ""),
         };
         let given = request.source;

@@ -79,4 +79,12 @@ faults! {
     ListsAbsentKernels: "names_and_defines_are_the_users_own",
     LosesTheLog: "a_compile_error_has_the_users_line",
     AllowsMisplacedConstructs: "misplaced_constructs_do_not_compile",
+    RunsOneTeamsTurns: "teams_agree_for_any_members",
+    LosesAnIndexsBit: "argmax_takes_the_first_of_equals_and_any_nan",
+    SwapsNibbles: "lanes_agree_for_any_members",
+    DropsAProductsRest: "tiles_agree_for_any_members",
+    HasARoughLogarithm: "the_first_versions_functions_keep_their_results",
+    RoundsTiesToEven: "more_maths_functions_are_accurate",
+    ClaimsALaterVersion: "the_first_version_keeps_its_names",
+    AllowsMisplacedTeams: "misused_teams_lanes_and_tiles_do_not_compile",
 }

@@ -3,7 +3,7 @@
 use streamexec::bytemuck::Pod;
 use streamexec::plugins::blas::{Gemm, GemmInto};
 use streamexec::plugins::{bf16, f16};
-use streamexec::{Executor, Result, Stream};
+use streamexec::{Buffer, Executor, Result, Stream};
 
 trait Float: Pod {
     const EPSILON: f64;
@@ -77,6 +77,8 @@ pub fn check(executor: &Executor) -> Result<()> {
         case().check::<f16, f32>(&stream)?;
         case().check::<bf16, bf16>(&stream)?;
         case().check::<bf16, f32>(&stream)?;
+        case().check_mixed::<f16>(&stream)?;
+        case().check_mixed::<bf16>(&stream)?;
     }
     // In halves this sum would stop at 2,048, and in TF32 the inputs would round to 1.
     let (ones, sum) = (stream.upload(&[f16::ONE; 3000])?, stream.alloc::<f16>(1)?);
@@ -91,26 +93,51 @@ pub fn check(executor: &Executor) -> Result<()> {
 /// Shapes that are shared among workers, or have many tiles.
 pub fn check_large(executor: &Executor) -> Result<()> {
     let stream = executor.stream()?;
-    for (sizes, turn) in [[131, 259, 97], [1, 3001, 257]]
-        .into_iter()
-        .flat_map(|sizes| [(sizes, false), (sizes, true)])
+    let shapes = [
+        [131, 259, 97],
+        [1, 3001, 257],
+        [2, 301, 67],
+        [7, 203, 131],
+        [16, 131, 2100],
+        [14, 2400, 9],
+        [70, 65, 33],
+    ];
+    for (sizes, turn) in shapes.into_iter().flat_map(|sizes| (0..4).map(move |turn| (sizes, turn)))
     {
+        let transposed = [turn & 1 != 0, turn & 2 != 0];
         let case = Case {
             sizes,
-            transposed: [false, turn],
+            transposed,
             gap: 1,
             batches: 2,
-            shares_b: turn,
+            shares_b: transposed[1],
             factors: [1.0, 0.5],
         };
         case.check::<f32, f32>(&stream)?;
-        case.check::<bf16, f32>(&stream)?;
+        match turn {
+            0 => case.check::<bf16, f32>(&stream)?,
+            1 => case.check::<f64, f64>(&stream)?,
+            2 => case.check_mixed::<f16>(&stream)?,
+            _ => case.check_mixed::<bf16>(&stream)?,
+        }
     }
     Ok(())
 }
 
 impl Case {
     fn check<T: Float + GemmInto<C>, C: Float>(self, stream: &Stream) -> Result<()> {
+        self.check_with(stream, Gemm::run::<T, C>)
+    }
+
+    fn check_mixed<W: Float + GemmInto<f32>>(self, stream: &Stream) -> Result<()> {
+        self.check_with(stream, Gemm::run_mixed::<W>)
+    }
+
+    fn check_with<A: Float, B: Float, C: Float>(
+        self,
+        stream: &Stream,
+        run: impl Fn(&Gemm, &Stream, &Buffer<A>, &Buffer<B>, &Buffer<C>) -> Result<()>,
+    ) -> Result<()> {
         let Self {
             sizes: [m, n, k],
             transposed: [turn_a, turn_b],
@@ -131,8 +158,8 @@ impl Case {
                 (0..gap + len).map(|_| if is_read { random.f64() - 0.5 } else { f64::NAN }),
             )
         };
-        let [a, b] =
-            [0, 1].map(|at| Vec::from_iter(numbers(lens[at], alpha != 0.0).into_iter().map(T::of)));
+        let a = Vec::from_iter(numbers(lens[0], alpha != 0.0).into_iter().map(A::of));
+        let b = Vec::from_iter(numbers(lens[1], alpha != 0.0).into_iter().map(B::of));
         let before = Vec::from_iter(numbers(lens[2], beta != 0.0).into_iter().map(C::of));
 
         let mut expected = Vec::from_iter(before.iter().map(|value| (value.wide(), 0.0)));
@@ -166,15 +193,17 @@ impl Case {
         gemm = if turn_b { gemm.transpose_b() } else { gemm };
         let (a, b) = (stream.upload(&a)?.view(gap..)?, stream.upload(&b)?.view(gap..)?);
         let outputs = [stream.upload(&before)?, stream.upload(&before)?];
-        gemm.run(stream, &a, &b, &outputs[0].view(gap..)?)?;
+        run(&gemm, stream, &a, &b, &outputs[0].view(gap..)?)?;
         stream.replay(
-            &stream.executor().graph(|graph| gemm.run(graph, &a, &b, &outputs[1].view(gap..)?))?,
+            &stream
+                .executor()
+                .graph(|graph| run(&gemm, graph, &a, &b, &outputs[1].view(gap..)?))?,
         )?;
         for output in outputs {
             for (at, (found, (value, error))) in
                 stream.download(&output)?.into_iter().zip(&expected).enumerate()
             {
-                let (found, types) = (found.wide(), std::any::type_name::<(T, C)>());
+                let (found, types) = (found.wide(), std::any::type_name::<(A, B, C)>());
                 let agrees = (found - value).abs() <= *error || found.is_nan() && value.is_nan();
                 assert!(agrees, "{types} {self:?}: element {at} is {found}, not {value}");
             }

@@ -1,8 +1,10 @@
 //! What every device has to get right, against plain references. Each panics if it does not.
 
+pub mod binaries;
 pub mod blas;
 pub mod collectives;
 pub mod dialect;
 pub mod loss;
+pub mod manual;
 pub mod random_kernels;
 pub mod rng;

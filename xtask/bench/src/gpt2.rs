@@ -1,15 +1,16 @@
 //! Decoding with distilgpt2 on the host: against PyTorch, the memory's speed, and itself traced.
 
 use std::hint::black_box;
-use std::io::{BufRead, BufReader, Write, stdin, stdout};
-use std::process::{Command, Stdio};
+use std::io::{Write, stdin, stdout};
+use std::process::Command;
 use std::time::Instant;
 use std::{env, thread};
 
-use anyhow::{Context, Result, ensure};
-use streamexec_gpt2::{Checkpoint, Config, Model, Sampling};
+use anyhow::{Result, ensure};
+use streamexec_llm::{Checkpoint, Config, Model, Request, Weights};
 
 use crate::row::{Measured, Unit, compare_timed, installed};
+use crate::served;
 
 const PROMPT: [u32; 8] = [464, 2068, 7586, 21831, 18045, 625, 262, 16931];
 const STEPS: usize = 24;
@@ -18,12 +19,15 @@ const ROUNDS: usize = 21;
 /// The seconds of the steps after the prompt's, and their tokens.
 type Decoded = (f64, Vec<u32>);
 
-fn ours() -> Result<impl FnMut() -> Result<Decoded>> {
+fn checkpoint() -> Result<Checkpoint> {
     // SAFETY: nothing writes a downloaded model.
-    let checkpoint = unsafe { Checkpoint::open(&installed("MODEL")?)? };
-    let model = Model::load(&streamexec::open("host")?, &checkpoint)?;
+    unsafe { Checkpoint::open(&installed("MODEL")?) }
+}
+
+fn ours() -> Result<impl FnMut() -> Result<Decoded>> {
+    let model = Model::load(&streamexec::open("host")?, &checkpoint()?, Weights::Stored)?;
     Ok(move || {
-        let mut tokens = model.generate(&PROMPT, Sampling::GREEDY)?;
+        let mut tokens = model.generate(Request::new(PROMPT, STEPS + 1))?;
         let (_first, start) = (tokens.next().transpose()?, Instant::now());
         let ids = tokens.by_ref().take(STEPS).map(|token| Ok(token?.id)).collect::<Result<_>>()?;
         Ok((start.elapsed().as_secs_f64(), ids))
@@ -38,17 +42,9 @@ pub fn serve() -> Result<()> {
         .try_for_each(|_| Ok(writeln!(stdout(), "{}", serde_json::to_string(&decode()?)?)?))
 }
 
-/// The process ends when its input does.
 fn served_by(command: &mut Command) -> Result<impl FnMut() -> Result<Decoded> + use<>> {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let (mut requests, answers) =
-        child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-    thread::spawn(move || child.wait());
-    let mut answers = BufReader::new(answers).lines();
-    Ok(move || {
-        writeln!(requests)?;
-        Ok(serde_json::from_str(&answers.next().context("the other process has ended")??)?)
-    })
+    let mut answer = served::served_by(command)?;
+    Ok(move || Ok(serde_json::from_value(answer()?)?))
 }
 
 fn compare(
@@ -65,7 +61,7 @@ fn compare(
     compare_timed(peer_name, rounds, || each(ours()?), || each(peer()?))
 }
 
-fn threads() -> Result<usize> {
+pub fn threads() -> Result<usize> {
     Ok(streamexec::open("host")?.description().compute_units as usize)
 }
 
@@ -93,7 +89,7 @@ pub fn traced() -> Result<Measured> {
 }
 
 pub fn ceiling() -> Result<Measured> {
-    let Config { width, layers, vocabulary, .. } = Config::DISTILGPT2;
+    let Config { width, layers, vocabulary, .. } = *checkpoint()?.config();
     let (len, mut decode) = (width * (vocabulary + layers * 12 * width), ours()?);
     // The device's own memory, so that both sides have the same sort of pages.
     let stream = streamexec::open("host")?.stream()?;

@@ -5,25 +5,31 @@ mod bandwidth;
 mod blas;
 mod collectives;
 mod cuda;
+mod dialect;
 mod gpt2;
 mod growth;
 mod instructions;
 mod latency;
 mod launches;
 mod layers;
+mod llm;
 mod machine;
 mod null;
 mod pipeline;
 mod pool;
 mod row;
+mod served;
 mod sharing;
 mod starting;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 use serde_json::json;
+use streamexec::plugins::bf16;
+use streamexec_llm::Weights::{Q4_0, Q8_0, Stored};
 use streamexec_tests::jobs;
 
+use crate::dialect::Weights;
 use crate::row::{Goal, Measured, Row, Skipped, line};
 
 #[derive(Parser)]
@@ -136,11 +142,72 @@ const ALL: &[Benchmark] = &[
     ("start: load a cached host module", Goal::FasterBy(10.0), starting::cached_module),
     ("start: list the platforms' names", Goal::CostsAtMost(0.0), starting::names),
     ("host: replay 100 empty kernels", Goal::FasterBy(2.0), launches::replayed),
-    ("blas: SGEMM at n=1024", Goal::FasterBy(0.9), blas::square),
-    ("blas: SGEMM at m=1, k=768, n=3072", Goal::FasterBy(0.9), blas::one_row),
+    ("blas: SGEMM at n=1024", Goal::FasterBy(0.9), || blas::square("host")),
+    ("blas: SGEMM at m=1, k=768, n=3072", Goal::FasterBy(0.9), || blas::rows(1, false)),
+    ("blas: SGEMM at m=2, k=768, n=3072", Goal::FasterBy(0.9), || blas::rows(2, false)),
+    ("blas: the same with B transposed, m=2", Goal::FasterBy(0.9), || blas::rows(2, true)),
+    ("blas: SGEMM at m=8, k=768, n=3072", Goal::FasterBy(0.9), || blas::rows(8, false)),
+    ("blas: the same with B transposed, m=8", Goal::FasterBy(0.9), || blas::rows(8, true)),
+    ("blas: SGEMM at m=16, k=768, n=3072", Goal::FasterBy(0.9), || blas::rows(16, false)),
+    ("blas: the same with B transposed, m=16", Goal::FasterBy(0.9), || blas::rows(16, true)),
+    ("blas: 2 rows at once, f32 weights", Goal::FasterBy(1.0), || {
+        blas::beside_single_rows(2, |x| x)
+    }),
+    ("blas: 8 rows at once, f32 weights", Goal::FasterBy(1.0), || {
+        blas::beside_single_rows(8, |x| x)
+    }),
+    ("blas: 16 rows at once, f32 weights", Goal::FasterBy(1.0), || {
+        blas::beside_single_rows(16, |x| x)
+    }),
+    ("blas: 2 rows at once, bf16 weights", Goal::FasterBy(1.0), || {
+        blas::beside_single_rows(2, bf16::from_f32)
+    }),
+    ("blas: 8 rows at once, bf16 weights", Goal::FasterBy(1.0), || {
+        blas::beside_single_rows(8, bf16::from_f32)
+    }),
+    ("blas: 16 rows at once, bf16 weights", Goal::FasterBy(1.0), || {
+        blas::beside_single_rows(16, bf16::from_f32)
+    }),
+    ("blas: portable SGEMM at n=1024", Goal::FasterBy(0.75), || blas::square("portable")),
+    ("blas: portable SGEMM at n=1024 on PoCL", Goal::FasterBy(1.0), blas::beside_clblast),
+    ("dialect: Q4_0 mat-vec, in cache", Goal::CostsAtMost(1.15), || dialect::in_cache(Weights::Q4)),
+    ("dialect: Q4_0 mat-vec, out of cache", Goal::CostsAtMost(1.15), || {
+        dialect::out_of_cache(Weights::Q4)
+    }),
+    ("dialect: Q8_0 mat-vec, in cache", Goal::CostsAtMost(1.15), || dialect::in_cache(Weights::Q8)),
+    ("dialect: Q8_0 mat-vec, out of cache", Goal::CostsAtMost(1.15), || {
+        dialect::out_of_cache(Weights::Q8)
+    }),
+    ("dialect: f16 mat-vec, in cache", Goal::CostsAtMost(1.3), || dialect::in_cache(Weights::F16)),
+    ("dialect: f16 mat-vec, out of cache", Goal::CostsAtMost(1.3), || {
+        dialect::out_of_cache(Weights::F16)
+    }),
+    (
+        "dialect: causal attention over 512 tokens",
+        Goal::CostsAtMost(1.1),
+        dialect::causal_attention,
+    ),
+    ("dialect: one query over 512 tokens", Goal::CostsAtMost(2.0), dialect::one_query),
     ("gpt2: a step beside PyTorch", Goal::FasterBy(1.2), gpt2::pytorch),
     ("gpt2: a step beside the memory's speed", Goal::FasterBy(0.8), gpt2::ceiling),
     ("gpt2: a step with tracing on", Goal::FasterBy(0.97), gpt2::traced),
+    ("llm: decoding in 16 bits", Goal::FasterBy(1.1), || llm::decode(Stored, llm::SHORT)),
+    ("llm: decoding in Q8_0", Goal::FasterBy(1.1), || llm::decode(Q8_0, llm::SHORT)),
+    ("llm: decoding in Q4_0", Goal::FasterBy(1.0), || llm::decode(Q4_0, llm::SHORT)),
+    ("llm: decoding in 16 bits after 512 tokens", Goal::FasterBy(1.1), || {
+        llm::decode(Stored, llm::LONG)
+    }),
+    ("llm: decoding in Q8_0 after 512 tokens", Goal::FasterBy(1.1), || {
+        llm::decode(Q8_0, llm::LONG)
+    }),
+    ("llm: decoding in Q4_0 after 512 tokens", Goal::FasterBy(1.0), || {
+        llm::decode(Q4_0, llm::LONG)
+    }),
+    ("llm: reading 512 tokens in 16 bits", Goal::FasterBy(1.0), llm::read),
+    ("llm: eight requests together", Goal::FasterBy(4.0), llm::together),
+    ("llm: peak memory in 16 bits", Goal::CostsAtMost(1.1), || llm::memory(Stored)),
+    ("llm: peak memory in Q8_0", Goal::CostsAtMost(1.1), || llm::memory(Q8_0)),
+    ("llm: peak memory in Q4_0", Goal::CostsAtMost(1.1), || llm::memory(Q4_0)),
     ("trace: empty launch once tracing is off again", Goal::CostsAtMost(1.03), launches::untraced),
     ("abi: empty launch on the exported host", Goal::CostsAtMost(1.25), launches::exported),
     ("machine: take the next stream", Goal::CostsAtMost(2.0), machine::next_stream),
@@ -156,6 +223,11 @@ const ALL: &[Benchmark] = &[
     ("cuda: pinned upload, 256 MiB", Goal::FasterBy(0.98), cuda::upload),
     ("cuda: pinned download, 256 MiB", Goal::FasterBy(0.98), cuda::download),
     ("cuda: upload, kernel and download pipelined", Goal::FasterBy(0.95), cuda::pipeline),
+    ("dialect: Q4_0 mat-vec on cuda", Goal::FasterBy(0.7), || cuda::mat_vec(Weights::Q4)),
+    ("dialect: Q8_0 mat-vec on cuda", Goal::FasterBy(0.7), || cuda::mat_vec(Weights::Q8)),
+    ("dialect: f16 mat-vec on cuda", Goal::FasterBy(0.7), || cuda::mat_vec(Weights::F16)),
+    ("blas: portable SGEMM at n=1024 on cuda", Goal::FasterBy(0.6), || cuda::sgemm(1024)),
+    ("blas: portable SGEMM at n=4096 on cuda", Goal::FasterBy(0.6), || cuda::sgemm(4096)),
 ];
 
 fn main() -> Result<()> {

@@ -26,6 +26,8 @@ pub enum Unit {
     Time,
     /// A time that is shown as the rate at which so many bytes move.
     Rate(usize),
+    /// The same for so many tokens.
+    Tokens(usize),
     Bytes,
     Libraries,
     Instructions,
@@ -139,6 +141,7 @@ impl Row {
         match self.measured.unit {
             Unit::Time => ("ns", times.map(|time| time * 1e9)),
             Unit::Rate(bytes) => ("GB/s", times.map(|time| bytes as f64 / time / 1e9)),
+            Unit::Tokens(count) => ("tokens/s", times.map(|time| count as f64 / time)),
             Unit::Bytes => ("MiB", times.map(|bytes| bytes / f64::from(1 << 20))),
             Unit::Libraries => ("libraries", times),
             Unit::Instructions => ("instructions", times),
@@ -166,7 +169,7 @@ impl fmt::Display for Row {
         let [mut ours, peer] = figures.map(|figure| match unit {
             "ns" if figure >= 1e6 => format!("{:.2} ms", figure / 1e6),
             "ns" if figure >= 1e3 => format!("{:.1} µs", figure / 1e3),
-            "ns" | "libraries" | "instructions" => format!("{figure:.0} {unit}"),
+            "ns" | "tokens/s" | "libraries" | "instructions" => format!("{figure:.0} {unit}"),
             _ => format!("{figure:.1} {unit}"),
         });
         ours.extend(self.measured.allocations.map(|each| format!(", {each:.4} allocations")));

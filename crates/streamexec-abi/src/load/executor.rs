@@ -16,7 +16,8 @@ use super::stream::LoadedStream;
 use super::{monitor, source};
 use crate::table::{sx_create_stream, sx_executor, sx_map};
 
-pub(super) struct LoadedExecutor(pub Arc<Handle<sx_executor>>);
+/// The flag tells whether the library is known to have version 2 of the dialect.
+pub(super) struct LoadedExecutor(pub Arc<Handle<sx_executor>>, pub bool);
 
 impl LoadedExecutor {
     /// The handle of another executor of the same library.
@@ -64,7 +65,8 @@ unsafe impl Executor for LoadedExecutor {
     }
 
     unsafe fn load(&self, request: &LoadRequest<'_>) -> Result<Box<dyn Module>> {
-        let (table, source, mut raw) = (self.0.table, source::Offered::new(request)?, null_mut());
+        let (table, source, mut raw) =
+            (self.0.table, source::Offered::new(request, self.1)?, null_mut());
         // SAFETY: the user has vouched for the source, and the module keeps the executor alive.
         let module = unsafe {
             call!(table, load(self.0.raw, source.as_raw(), &mut raw))?;

@@ -135,6 +135,8 @@ unsafe impl Platform for LoadedPlatform {
         let OpenRequest { device, platform_options, options, .. } = *request;
         let (table, platform, mut texts) = (self.table, self.handle.clone()?, Texts::default());
         let limit = options.memory_limit.map(|limit| limit.resolve(device.memory_bytes));
+        // The two came in one release.
+        let has_version_2 = device.capabilities.loads(&streamexec_core::Format::PORTABLE_BINARY);
         let device = device::write(device, &mut texts);
         let request = sx_open {
             size: size_of::<sx_open>(),
@@ -150,7 +152,7 @@ unsafe impl Platform for LoadedPlatform {
             call!(table, open(platform.raw, &request, &mut raw))?;
             Handle::new(table, raw, table.entries.close, Some(platform))
         };
-        Ok(Box::new(LoadedExecutor(Arc::new(executor))))
+        Ok(Box::new(LoadedExecutor(Arc::new(executor), has_version_2)))
     }
 
     fn can_access_peer(&self, request: &PeerRequest<'_>) -> Result<bool> {

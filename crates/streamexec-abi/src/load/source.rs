@@ -19,9 +19,15 @@ pub(super) struct Offered<'a> {
 }
 
 impl<'a> Offered<'a> {
-    pub fn new(request: &LoadRequest<'a>) -> Result<Self> {
+    /// A library that is exported from Rust assembles the text with its own core. Unless it is known
+    /// to have version 2 of the dialect, it is given text that needs only the first.
+    pub fn new(request: &LoadRequest<'a>, has_version_2: bool) -> Result<Self> {
         let mut texts = Texts::default();
-        let mut raw = source::write(request.source, &mut texts)?;
+        let mut raw = match request.portable.filter(|_| !has_version_2) {
+            // Text is copied, so this source need not live on.
+            Some(program) => source::write(&program.to_version_1()?, &mut texts)?,
+            None => source::write(request.source, &mut texts)?,
+        };
         raw.assemble = request.portable.map(|_| assemble as _);
         Ok(Self { raw, program: request.portable, texts: texts.into() })
     }

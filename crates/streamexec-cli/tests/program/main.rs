@@ -3,6 +3,7 @@
 mod leases;
 mod outside;
 mod parts;
+mod summary;
 
 use std::process::Command;
 

@@ -117,6 +117,14 @@ macro_rules! __cases {
                 names_and_defines_are_the_users_own
                 a_compile_error_has_the_users_line
                 misplaced_constructs_do_not_compile
+                teams_agree_for_any_members
+                argmax_takes_the_first_of_equals_and_any_nan
+                lanes_agree_for_any_members
+                tiles_agree_for_any_members
+                the_first_versions_functions_keep_their_results
+                more_maths_functions_are_accurate
+                the_first_version_keeps_its_names
+                misused_teams_lanes_and_tiles_do_not_compile
             }
         }
     };

@@ -14,6 +14,7 @@ use crate::memory::view::View;
 use crate::memory::work::{copy_work, fill_work, rows_overlap};
 use crate::order::command::{Arguments, NativeWork, Shape, Step, StoredArgument, Work};
 use crate::order::tracker::Mode;
+use crate::trace::command::NamedRange;
 
 enum Action {
     Launch(Kernel, Grid, Vec<OwnedArg>),
@@ -31,6 +32,7 @@ pub(crate) struct Node {
     /// Absent after a change.
     pub(super) compiled: Option<Compiled>,
     pub(super) has_changed: bool,
+    pub(super) ranges: Vec<NamedRange>,
 }
 
 pub(super) struct Compiled {
@@ -41,7 +43,14 @@ pub(super) struct Compiled {
 
 impl Node {
     fn new(action: Action, views: Vec<(View, Mode)>) -> Self {
-        Self { action, bound: vec![None; views.len()], views, compiled: None, has_changed: false }
+        Self {
+            action,
+            bound: vec![None; views.len()],
+            views,
+            compiled: None,
+            has_changed: false,
+            ranges: Vec::new(),
+        }
     }
 
     fn with_args(args: &[Arg<'_>], action: impl FnOnce(Vec<OwnedArg>) -> Action) -> Self {
@@ -124,7 +133,10 @@ impl Node {
                 let (entry, geometry) = (&kernel.loaded.entry, kernel.geometry(executor, grid)?);
                 let kept = arguments(args, kernel.parameters())?;
                 if geometry.groups.contains(&0) {
-                    return Ok(Compiled { step: Arc::new(Step(Work::Nothing)), views: Vec::new() });
+                    return Ok(Compiled {
+                        step: Arc::new(Step(Work::Nothing, self.ranges.clone())),
+                        views: Vec::new(),
+                    });
                 }
                 let plain = Vec::from_iter(kept.iter().map(StoredArgument::argument));
                 entry.kernel.check(&entry.launch(0, &geometry, &plain))?;
@@ -157,7 +169,10 @@ impl Node {
                 work
             }
         };
-        Ok(Compiled { step: Arc::new(Step(work)), views: claimed.unwrap_or(views) })
+        Ok(Compiled {
+            step: Arc::new(Step(work, self.ranges.clone())),
+            views: claimed.unwrap_or(views),
+        })
     }
 }
 

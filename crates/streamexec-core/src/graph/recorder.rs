@@ -99,6 +99,7 @@ impl Recorder {
 
     pub fn add(&self, mut node: Node) -> Result<()> {
         self.executor.check()?;
+        node.ranges = crate::trace::range::open_on(self);
         node.compile(&self.executor)?;
         self.with_recording(|recording| recording.add(node))
     }

@@ -108,7 +108,7 @@ impl State {
         let run = |part| {
             let plan = plan(part, steps(part));
             make_native(executor, &plan);
-            Arc::new(Step(Work::Graph(plan)))
+            Arc::new(Step(Work::Graph(plan), Vec::new()))
         };
         let mut runs =
             self.runs.get_or_insert_with(|| parts().filter(is_run).map(run).collect()).iter();

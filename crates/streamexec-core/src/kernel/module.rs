@@ -72,7 +72,12 @@ impl Executor {
         let _span = tracing::debug_span!("compile", device = %self, name = source.name()).entered();
         let is_portable = *source.format() == Format::PORTABLE;
         let load = || {
-            self.check_format(source.format())?;
+            // A backend that loads binaries may have portable source's in the cache.
+            let loads_binaries = self.description().capabilities.loads(&Format::PORTABLE_BINARY);
+            let if_uncached = match self.check_format(source.format()) {
+                Err(unsupported) if !(is_portable && loads_binaries) => return Err(unsupported),
+                checked => checked.err(),
+            };
             source.validate()?;
             if is_portable && !source.instances().is_empty() {
                 return Err(invalid!("portable source has no templates to instantiate"));
@@ -81,14 +86,16 @@ impl Executor {
             let request = LoadRequest { source: &source, portable: program.as_ref() };
             // SAFETY: the caller vouches for the source.
             let native =
-                self.context().with_room(|| unsafe { self.context().backend.load(&request) })?;
+                self.context().with_room(|| unsafe { self.context().backend.load(&request) });
+            let explained = |error| program.iter().fold(error, |error, it| it.explain(error));
+            let native = native.map_err(|error| if_uncached.unwrap_or_else(|| explained(error)))?;
             let mut names = native.kernel_names();
             names.sort();
             let (native, kernels) = (ParentOwned::new(native.into()), Mutex::default());
             let module = Module(Arc::new(Inner {
                 native,
                 names,
-                is_portable,
+                is_portable: is_portable || *source.format() == Format::PORTABLE_BINARY,
                 globals: Globals::default(),
                 kernels,
                 launchers: StreamSet::default(),
@@ -196,7 +203,8 @@ impl Module {
         &self.0.names
     }
 
-    /// Its compiled code, which [`Executor::compile`] loads on the same kind of device.
+    /// Its compiled code, which [`Executor::compile`] loads on the same kind of device. That of
+    /// portable source has the format [`Format::PORTABLE_BINARY`], and needs no compiler.
     ///
     /// # Errors
     /// The backend has no binary form of this module.

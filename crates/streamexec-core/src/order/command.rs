@@ -84,7 +84,8 @@ impl Plan {
     }
 }
 
-pub(crate) struct Step(pub Work<'static>);
+/// A graph's command, and the ranges that it was recorded in.
+pub(crate) struct Step(pub Work<'static>, pub Vec<crate::trace::command::NamedRange>);
 
 // SAFETY: only a callback is not `Sync`, and a shared reference cannot call that.
 unsafe impl Sync for Step {}

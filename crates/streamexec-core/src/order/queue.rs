@@ -182,6 +182,13 @@ impl Queue {
         if work.may_block() {
             timeline.note_blocker(count);
         }
+        if timeline.device.tracer.is_on() {
+            timeline.ranges.note(
+                count,
+                crate::trace::range::open_on(&**timeline),
+                timeline.counts.submitted(),
+            );
+        }
         if state.backlog.is_idle() {
             // On the simulator a helper's timing must not decide when work runs, so ask for it now.
             let on_host =

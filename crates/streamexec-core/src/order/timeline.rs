@@ -46,6 +46,7 @@ pub(crate) struct Timeline {
     pub monitor: Monitor,
     pub pressure: Pressure,
     pub name: Mutex<Option<Arc<str>>>,
+    pub ranges: crate::trace::range::PendingRanges,
     /// Gone only when the stream has been dropped and has drained.
     native: Option<Weak<dyn Stream>>,
     /// From here on, commands were ordered behind work of a lost device, which may never stop.
@@ -98,7 +99,7 @@ impl Timeline {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let id = MADE.fetch_add(1, Relaxed);
         let [abandoned_from, first_blocker] = [u64::MAX; 2].map(AtomicU64::new);
-        let (counts, pressure, name, state) = Default::default();
+        let (counts, pressure, name, ranges, state) = Default::default();
         Self {
             id,
             counts,
@@ -106,6 +107,7 @@ impl Timeline {
             monitor,
             pressure,
             name,
+            ranges,
             native,
             abandoned_from,
             first_blocker,
@@ -331,7 +333,8 @@ impl Timeline {
             self.state.lock().watchers.armed =
                 Some(Armed { count: next.count, since: Instant::now(), notifies });
         };
-        let Some(time) = self.state.lock().watchers.plan_poll(armed) else { return };
+        let timers = helpers::timer_count();
+        let Some(time) = self.state.lock().watchers.plan_poll(armed, timers) else { return };
         let timeline = self.clone();
         let poll = move || {
             let planned = timeline.state.lock().watchers.next_poll.take_if(|next| *next == time);

@@ -8,7 +8,8 @@ use super::command::{HostTask, Place, Step, Work};
 use super::issue::Issuer;
 use super::timeline::Timeline;
 use crate::error::Result;
-use crate::trace::command::{CommandId, CommandKind, CommandTrace};
+use crate::trace::command::{CommandId, CommandKind, CommandTrace, NamedRange};
+use crate::trace::range::Replayed;
 use crate::trace::tracer::Pending;
 
 impl Work<'_> {
@@ -50,6 +51,11 @@ pub(super) fn begin(
 ) -> Pending {
     let (device, (kind, name, bytes)) = (&timeline.device, work.describe());
     let [live_bytes, reserved_bytes] = device.tracer.memory.each_ref().map(|n| n.load(Relaxed));
+    let (groups, members) = match work {
+        Work::Launch { geometry, .. } => (geometry.groups, geometry.members),
+        _ => Default::default(),
+    };
+    let ranges = timeline.ranges.of(number);
     let trace = CommandTrace {
         platform: device.platform.clone(),
         ordinal: device.ordinal,
@@ -59,6 +65,9 @@ pub(super) fn begin(
         kind,
         name,
         bytes: bytes as u64,
+        groups,
+        members,
+        ranges,
         replayed: false,
         waits: waits.into_iter().map(|(stream, sequence)| CommandId { stream, sequence }).collect(),
         submitted: Instant::now(),
@@ -81,26 +90,29 @@ pub(super) unsafe fn run(
     waits: &mut Vec<(u64, u64)>,
     calls: &mut usize,
 ) -> Result<()> {
-    let (is_timed, mut last_end) = (timeline.device.timing, None);
-    let mut run = |work: &Work<'_>, replayed, calls: &mut usize| {
+    let (is_timed, mut last_end, mut replayed) =
+        (timeline.device.timing, None, Replayed::default());
+    let mut run = |work: &Work<'_>, recorded: Option<&[NamedRange]>, calls: &mut usize| {
         let mut pending = begin(timeline, count, work, std::mem::take(waits));
         let start = last_end.take().or_else(|| is_timed.then(|| timeline.record(true)).flatten());
         // SAFETY: the caller's promise.
         unsafe { issuer.run(count, work, calls)? };
         (pending.start, pending.end) = (start, timeline.record(is_timed));
         last_end = pending.end.clone().filter(|_| is_timed);
-        pending.trace.replayed = replayed;
+        pending.trace.replayed = recorded.is_some();
+        pending.trace.ranges.extend(recorded.into_iter().flatten().map(|range| replayed.of(range)));
         timeline.device.tracer.push(pending);
         Ok(())
     };
     match work {
         Work::Graph(plan) if !plan.steps.is_empty() => {
-            let (mut result, mut each) =
-                (Ok(()), |step: &Arc<Step>| run(&step.0, true, calls).map(|()| *calls += 1));
+            let (mut result, mut each) = (Ok(()), |step: &Arc<Step>| {
+                run(&step.0, Some(&step.1), calls).map(|()| *calls += 1)
+            });
             issuer.native.batch(&mut || result = plan.steps.iter().try_for_each(&mut each));
             result
         }
         Work::Host(_) => Ok(()),
-        _ => run(work, false, calls),
+        _ => run(work, None, calls),
     }
 }

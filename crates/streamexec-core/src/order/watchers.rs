@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use crate::contract::event::poll_interval;
 use crate::helpers::Job;
+use crate::tuning::BACKUP_POLL_SPACING;
 
 /// Names a watcher, so that it can be withdrawn: its command's count, and a number of its own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -69,10 +70,11 @@ impl Watchers {
 
     /// The time for a new timer, unless one is due sooner. With no event to poll, only the loss of
     /// the device would be news.
-    pub fn plan_poll(&mut self, armed: Option<Armed>) -> Option<Instant> {
+    pub fn plan_poll(&mut self, armed: Option<Armed>, timers: usize) -> Option<Instant> {
         let now = Instant::now();
         let (notifies, since) = armed.map_or((true, now), |armed| (armed.notifies, armed.since));
-        let time = now + poll_interval(notifies, now - since);
+        let least = BACKUP_POLL_SPACING * if notifies { timers as u32 } else { 0 };
+        let time = now + poll_interval(notifies, now - since).max(least);
         self.next_poll.is_none_or(|planned| time < planned).then(|| *self.next_poll.insert(time))
     }
 }

@@ -58,6 +58,36 @@ pub fn load_or_build<M>(
     Ok(module)
 }
 
+/// Loads what [`load_or_build`] has stored, for a backend whose compiler is missing.
+///
+/// A part of `key` that is `None`, such as the compiler's name, matches anything. The first part
+/// must be known. The entries that match are tried until `load` takes one.
+pub fn load_cached<M>(
+    source: &Source,
+    key: &[Option<&str>],
+    mut load: impl FnMut(&[u8]) -> Result<M>,
+) -> Option<M> {
+    let folder = Folder::open().ok().filter(|_| !may_read_files(source))?;
+    let options = source.compiler_options().iter().map(|option| Some(option.as_str()));
+    let (wanted, first) = (Vec::from_iter(key.iter().copied().chain(options)), (*key.first()?)?);
+    let mut load = |entry: Vec<u8>| {
+        let body = entry.get(MAGIC.len() + 16..)?;
+        let key = body.get(
+            ..usize::try_from(u64::from_le_bytes(*body.first_chunk()?)).ok()?.checked_add(8)?,
+        )?;
+        let mut rest = std::str::from_utf8(&key[8..]).ok()?;
+        for wanted in &wanted {
+            let (len, after) = rest.split_once(':')?;
+            let (part, after) = after.split_at_checked(len.parse().ok()?)?;
+            rest = wanted.is_none_or(|wanted| wanted == part).then_some(after)?;
+        }
+        load(code_of(&entry, key).filter(|_| rest.is_empty())?).ok()
+    };
+    // The file's name is a hash of the whole key. The first part's length rules out most of them.
+    let names = folder.having(MAGIC.len() + 16 + 8, format!("{}:", first.len()).as_bytes());
+    names.iter().find_map(|name| load(folder.read(name).ok()?))
+}
+
 fn entry_of(key: &[u8], code: &[u8]) -> Vec<u8> {
     let body = [key, code].concat();
     [MAGIC, &XxHash3_128::oneshot(&body).to_le_bytes()[..], &body].concat()

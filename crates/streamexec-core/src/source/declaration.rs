@@ -7,11 +7,13 @@ use super::format::Format;
 use super::input::Source;
 use super::signature::{Parameter, ParameterKind, ScalarType};
 use super::tokens::{Token, tokens};
+use super::version::Version;
 use super::{jumps, shared};
 use crate::error::{Error, ErrorKind, Result};
 
 const MAX_PARAMETERS: usize = 64;
 const MAX_TOKENS_PER_PARAMETER: usize = 12;
+const RESTRICT: [&str; 3] = ["restrict", "__restrict", "__restrict__"];
 
 /// A kernel's name and parameters.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +54,8 @@ pub(super) struct Found {
     pub list: Range<usize>,
     /// Which parameters were written with `GLOBAL`.
     pub global: Vec<bool>,
+    /// Which were written with `restrict`.
+    pub restrict: Vec<bool>,
 }
 
 struct Fault {
@@ -78,11 +82,12 @@ pub(super) fn error_at(source: &Source, at: Option<usize>, cause: &str, message:
 }
 
 /// Finds every `KERNEL` of a source.
-pub(super) fn find_all(source: &Source) -> Result<Vec<Found>> {
+pub(super) fn find_all(source: &Source, version: Version) -> Result<Vec<Found>> {
     let text = source.as_text()?;
     let wrong = |cause, fault: Fault| error_at(source, fault.offset, cause, &fault.message);
     if *source.format() == Format::PORTABLE {
-        let jump = jumps::find(text).map(|at| Fault::at(at, "nothing may jump out of FOR or ONCE"));
+        let jump = jumps::find(text, version)
+            .map(|at| Fault::at(at, "nothing may jump out of FOR or ONCE"));
         let mixed = |at| Fault::at(at, "SHARED arrays and pointers need separate declarations");
         if let Some(fault) = jump.or_else(|| shared::of_pointers(text).err().map(mixed)) {
             return Err(wrong("a kernel is not portable", fault));
@@ -131,7 +136,8 @@ fn parse_after_void<'t>(
 ) -> Result<Found, Fault> {
     let name = expect(rest, "expected the kernel's name", Token::is_identifier)?;
     let open = expect(rest, "expected `(`", |token| token.text == "(")?;
-    let (mut parameters, mut global, mut words) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut parameters, mut global, mut restrict, mut words) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     loop {
         let token = expect(rest, "expected a scalar or pointer parameter", |token| {
             let fits = words.len() < MAX_TOKENS_PER_PARAMETER;
@@ -150,11 +156,18 @@ fn parse_after_void<'t>(
             let offset = Some(words.first().unwrap_or(&token).start);
             parameters
                 .push(parameter(&words, defines).map_err(|message| Fault { offset, message })?);
+            restrict.push(words.iter().any(|word| RESTRICT.contains(&word.text)));
             global.push(words.drain(..).any(|word| word.text == "GLOBAL"));
         }
         if token.text == ")" {
             let declaration = Declaration { name: name.text.to_owned(), parameters };
-            return Ok(Found { declaration, head: 0..0, list: open.start..token.end(), global });
+            return Ok(Found {
+                declaration,
+                head: 0..0,
+                list: open.start..token.end(),
+                global,
+                restrict,
+            });
         }
     }
 }
@@ -163,7 +176,7 @@ fn parameter(tokens: &[Token<'_>], defines: &Defines<'_>) -> Result<Parameter, S
     let [before @ .., name] = tokens else { return Err("a parameter is missing".into()) };
     let words: Vec<&str> = (before.iter())
         .flat_map(|token| defines(token.text).unwrap_or(token.text).split_whitespace())
-        .filter(|word| !matches!(*word, "GLOBAL" | "restrict" | "__restrict" | "__restrict__"))
+        .filter(|word| *word != "GLOBAL" && !RESTRICT.contains(word))
         .collect();
     let (base, after_star) = match words.iter().position(|word| *word == "*") {
         Some(star) => (&words[..star], Some(&words[star + 1..])),
@@ -203,7 +216,11 @@ mod tests {
 
     fn kinds(source: &Source) -> Vec<(String, Vec<ParameterKind>)> {
         let kinds = |d: Declaration| (d.name, d.parameters.iter().map(|p| p.kind).collect());
-        find_all(source).unwrap().into_iter().map(|found| kinds(found.declaration)).collect()
+        find_all(source, Version::One)
+            .unwrap()
+            .into_iter()
+            .map(|found| kinds(found.declaration))
+            .collect()
     }
 
     #[test]
@@ -235,7 +252,8 @@ mod tests {
             ("KERNEL void k(int a) {} KERNEL void k(u32 a) {}", "declared twice"),
             (&format!("KERNEL void k({many}) {{}}"), "at most 64"),
         ] {
-            let error = find_all(&Source::portable(format!("\n\n{text}"))).err().unwrap();
+            let error =
+                find_all(&Source::portable(format!("\n\n{text}")), Version::One).err().unwrap();
             let log = error.log().unwrap();
             assert!(log.starts_with("<source>:3: ") && log.contains(cause), "{text}: {log}");
         }
@@ -245,7 +263,7 @@ mod tests {
     fn no_prefix_of_awkward_text_panics() {
         let text = "KERNEL void é(\"\\é\" '\\\r\n' /*é*/ //é\\\n#é\nKERNEL void k(int a){}";
         let errors = (text.char_indices())
-            .filter(|(end, _)| find_all(&Source::portable(&text[..*end])).is_err())
+            .filter(|(end, _)| find_all(&Source::portable(&text[..*end]), Version::One).is_err())
             .count();
         assert!(errors > 0);
     }

@@ -44,6 +44,21 @@ impl Folder {
         file.take(MOST_BYTES).read_to_end(&mut entry).map(|_| entry)
     }
 
+    /// The entries that have these bytes at that offset.
+    pub fn having(&self, offset: usize, bytes: &[u8]) -> Vec<String> {
+        let names = fs::read_dir(&self.0)
+            .into_iter()
+            .flatten()
+            .filter_map(|file| file.ok()?.file_name().into_string().ok());
+        let has = |name: &String| {
+            let mut start = vec![0; offset + bytes.len()];
+            let read =
+                File::open(self.0.join(name)).and_then(|mut file| file.read_exact(&mut start));
+            read.is_ok() && start.ends_with(bytes)
+        };
+        names.filter(|name| is_ours(name)).filter(has).collect()
+    }
+
     /// Writes beside the entry and renames, so that no reader sees half of it.
     pub fn store(&self, name: &str, entry: &[u8]) -> io::Result<()> {
         let room = MOST_BYTES.checked_sub(entry.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;

@@ -14,6 +14,10 @@ impl Format {
     /// C in the portable kernel dialect.
     pub const PORTABLE: Self = Self::new("portable");
 
+    /// What [`Module::binary`](crate::Module::binary) gives for portable source. It loads with no
+    /// compiler, on the same backend.
+    pub const PORTABLE_BINARY: Self = Self::new("portable-binary");
+
     /// A format with a fixed name, such as `opencl-c`.
     pub const fn new(name: &'static str) -> Self {
         Self { name: Cow::Borrowed(name), of_objects: false }

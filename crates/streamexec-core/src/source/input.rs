@@ -214,6 +214,15 @@ impl Source {
         lines + "\"\n"
     }
 
+    pub(super) fn with_text(self, text: String) -> Self {
+        Self { content: Content::Text(text), ..self }
+    }
+
+    pub(super) fn without_define(mut self, name: &str) -> Self {
+        self.defines.retain(|(defined, _)| defined != name);
+        self
+    }
+
     pub(crate) fn define(&self, name: &str) -> Option<&str> {
         self.defines.iter().find(|(defined, _)| defined == name).map(|(_, value)| value.as_str())
     }

@@ -2,6 +2,12 @@
 //! the barrier for ever.
 
 use super::tokens::{Token, tokens};
+use super::version::Version;
+
+/// The constructs with a body that each version brought.
+const FIRST: [&str; 5] = ["FOR", "FOR_ALL", "FOR_SUM", "FOR_MAX", "ONCE"];
+const SECOND: [&str; 5] =
+    ["FOR_TEAMS", "FOR_REDUCE2", "FOR_LANES_SUM", "FOR_LANES_SUMS", "FOR_TILE"];
 
 /// A construct whose body has not ended yet, and what may be done in that body.
 #[derive(Clone, Copy, Default)]
@@ -13,7 +19,7 @@ struct Open<'a> {
 }
 
 /// The first such jump. Those that a macro hides are not seen.
-pub(super) fn find(text: &str) -> Option<Token<'_>> {
+pub(super) fn find(text: &str, version: Version) -> Option<Token<'_>> {
     let (mut rest, mut open, mut parentheses) =
         (tokens(text).peekable(), Vec::<Open<'_>>::new(), 0usize);
     while let Some(token) = rest.next() {
@@ -27,7 +33,7 @@ pub(super) fn find(text: &str) -> Option<Token<'_>> {
             "return" | "goto" if here.no_return => return Some(token),
             "break" if here.no_break => return Some(token),
             "continue" if here.no_continue => return Some(token),
-            "FOR" | "FOR_ALL" | "FOR_SUM" | "FOR_MAX" | "ONCE" => {
+            word if FIRST.contains(&word) || version == Version::Two && SECOND.contains(&word) => {
                 open.push(Open {
                     no_return: true,
                     no_break: true,
@@ -75,7 +81,7 @@ mod tests {
             "FOR(i, 0, n) { for (;;) return; }",
             "FOR(i, 0, n) { int a[] = {1}; while (b) {} break; }",
         ] {
-            assert!(find(text).is_some(), "{text}");
+            assert!(find(text, Version::Two).is_some(), "{text}");
         }
         for text in [
             "FOR(i, 0, n) { if (a) continue; for (;;) break; switch (i) { default: break; } } return;",
@@ -85,7 +91,7 @@ mod tests {
             "ONCE do { continue; } while (a); return;",
             "FOR(i, 0, n) { { HELPER int f() { return 1; } }}) /* ONCE return */",
         ] {
-            assert!(find(text).is_none(), "{text}");
+            assert!(find(text, Version::Two).is_none(), "{text}");
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Kernel source: its formats, its declarations, and the cache of what it compiles to.
 
 mod analysis;
+pub(crate) mod binary;
 pub(crate) mod cache;
 pub(crate) mod declaration;
 mod define;
@@ -13,3 +14,4 @@ pub(crate) mod portable;
 mod shared;
 pub(crate) mod signature;
 mod tokens;
+mod version;

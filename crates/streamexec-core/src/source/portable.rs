@@ -8,15 +8,19 @@ use super::declaration::{Declaration, Found, error_at, find_all};
 use super::format::Format;
 use super::input::Source;
 use super::shared::with_pointers_marked;
-use super::signature::ParameterKind;
-use crate::error::Result;
+use super::signature::{Parameter, ParameterKind};
+use super::version::{HEADERS_2, MACRO, Version, suggest_second};
+use crate::error::{Error, Result};
 
 /// What a prelude has if it promises its compiler nothing about the turns of a loop.
 const NO_PROMISES: &str = "#define SX_LOOP\n#define SX_LOOP_SUM(name)\n#define SX_LOOP_MAX(name)\n";
 
+const NO_LOOP_MACROS: &str = "#undef SX_LOOP\n#undef SX_LOOP_SUM\n#undef SX_LOOP_MAX\n";
+
 /// Source whose `KERNEL` declarations have been parsed.
 pub struct Program<'a> {
     source: &'a Source,
+    version: Version,
     found: Vec<Found>,
     analysis: Analysis,
 }
@@ -35,14 +39,56 @@ impl<'a> Program<'a> {
     /// Finds and parses the declarations.
     ///
     /// # Errors
-    /// The source is not text, or a declaration is wrong.
+    /// The source is not text, a declaration is wrong, or source of version 2 breaks a rule.
     pub fn parse(source: &'a Source) -> Result<Self> {
-        let found = find_all(source)?;
-        let analysis = match *source.format() == Format::PORTABLE {
-            true => Analysis::of(source, source.as_text()?),
+        let is_portable = *source.format() == Format::PORTABLE;
+        let version = if is_portable { Version::of(source)? } else { Version::One };
+        let found = find_all(source, version)?;
+        let analysis = match is_portable {
+            true => Analysis::of(source, source.as_text()?, version),
             false => Analysis::default(),
         };
-        Ok(Self { source, found, analysis })
+        // Version 1 was released with these mistakes allowed for a group of one member.
+        if let Some(hazard) = analysis.hazards.first().filter(|_| version == Version::Two) {
+            let cause = format!("`{}` breaks a rule of the dialect", hazard.kernel);
+            return Err(error_at(source, Some(hazard.at), &cause, &hazard.message));
+        }
+        Ok(Self { source, version, found, analysis })
+    }
+
+    /// The version of the dialect that the source asks for. [`assemble`](Self::assemble) adds what
+    /// version 2 needs, so this matters only to a prelude that has its own forms of that.
+    pub fn version(&self) -> u32 {
+        self.version as u32
+    }
+
+    /// The same kernels as source of version 1, for a backend that assembles it with an older release's
+    /// core, as one in a shared library may.
+    ///
+    /// # Errors
+    /// The source is not text.
+    pub fn to_version_1(&self) -> Result<Source> {
+        let source = self.source;
+        if self.version == Version::One {
+            return Ok(source.clone());
+        }
+        // Version 2 is built on today's macros, and an older core may not check loops for SIMD lanes.
+        let macros = Self::DIALECT.replace("\\\n", "");
+        let macros = macros.lines().filter_map(|line| {
+            let name = line.strip_prefix("#define ")?.split(['(', ' ']).next()?;
+            (name != "SX_REQUIRE").then(|| format!("#undef {name}\n{line}\n"))
+        });
+        let (macros, own) = (String::from_iter(macros), source.as_text()?);
+        // Within an `#if`, a request for version 2 does not count.
+        let text = format!(
+            "#if 1\ntypedef char sx_scope[3];\n{macros}{NO_LOOP_MACROS}{NO_PROMISES}{HEADERS_2}#line 1\n{own}\n\n#endif\n"
+        );
+        Ok(source.clone().with_text(text).without_define(MACRO))
+    }
+
+    /// A backend's error for this program, with any fix that the dialect knows.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        if self.version == Version::One { suggest_second(self.source, error) } else { error }
     }
 
     /// Fails if a kernel that is right only for a group of one member was built for more.
@@ -82,14 +128,21 @@ impl<'a> Program<'a> {
             self.analysis.mark_loops(&mut text);
         }
         let mut out = format!("{prelude}\n");
+        if self.version == Version::Two {
+            out += HEADERS_2;
+        }
         if self.analysis.needs_all_in_order() {
-            out.extend(["#undef SX_LOOP\n#undef SX_LOOP_SUM\n#undef SX_LOOP_MAX\n", NO_PROMISES]);
+            out.extend([NO_LOOP_MACROS, NO_PROMISES]);
+            if self.version == Version::Two {
+                out +=
+                    "#undef SX_LOOP_REDUCE2\n#define SX_LOOP_REDUCE2(how1, name1, how2, name2)\n";
+            }
         }
         // Each head goes into a macro, whose call takes no more room than the head that it replaces.
         let (mut body, mut copied) = (String::new(), 0);
         for (number, found) in self.found.iter().enumerate() {
             let call = format!("sx_{number}");
-            _ = writeln!(out, "#define {call}{}", head_macro(found, &head));
+            _ = writeln!(out, "#define {call}{}", head_macro(found, self.version, &head));
             let before = blanked(&text[found.head.start..found.list.start]);
             let covered = before.bytes().take(call.len()).take_while(|byte| *byte == b' ').count();
             let after = blanked(&text[found.list.end..found.head.end]);
@@ -108,7 +161,11 @@ fn blanked(text: &str) -> String {
 
 /// The parameters and body of a macro that is called with the kernel's parameters as written. It
 /// declares those twice, as written and as parsed, so a misparse cannot compile.
-fn head_macro(found: &Found, head: impl Fn(&Declaration, &[String]) -> String) -> String {
+fn head_macro(
+    found: &Found,
+    version: Version,
+    head: impl Fn(&Declaration, &[String]) -> String,
+) -> String {
     let Declaration { name, parameters } = &found.declaration;
     let as_written =
         Vec::from_iter((0..parameters.len().max(1)).map(|at| format!("sx_p{at}"))).join(", ");
@@ -116,14 +173,23 @@ fn head_macro(found: &Found, head: impl Fn(&Declaration, &[String]) -> String) -
         .map(|(parameter, global)| c_type(parameter.kind, *global))
         .collect();
     let as_parsed = if as_parsed.is_empty() { "void".into() } else { as_parsed.join(", ") };
-    let named: Vec<String> = (parameters.iter())
-        .map(|parameter| format!("{} {}", c_type(parameter.kind, true), parameter.name))
-        .collect();
+    // Only of what is read: of a written pointer, a GPU's compiler would take the promise to mean
+    // that no other member writes there either.
+    let named = |(parameter, restrict): (&Parameter, &bool)| match c_type(parameter.kind, true) {
+        as_c if *restrict
+            && version == Version::Two
+            && matches!(parameter.kind, ParameterKind::Read(_)) =>
+        {
+            format!("SX_RESTRICT({as_c}) {}", parameter.name)
+        }
+        as_c => format!("{as_c} {}", parameter.name),
+    };
+    let named = Vec::from_iter(parameters.iter().zip(&found.restrict).map(named));
     let (declare, head) = (format!("void sx_declared_{name}"), head(&found.declaration, &named));
     format!("({as_written}) {declare}({as_written}); {declare}({as_parsed}); {head}")
 }
 
-fn c_type(kind: ParameterKind, global: bool) -> String {
+pub(super) fn c_type(kind: ParameterKind, global: bool) -> String {
     let space = if global { "GLOBAL " } else { "" };
     let (constant, element) = match kind {
         ParameterKind::Scalar(scalar) => return format!("sx_{scalar}"),

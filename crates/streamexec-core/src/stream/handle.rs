@@ -26,6 +26,7 @@ use crate::order::queue::{Accepted, Queue};
 use crate::order::timeline::Timeline;
 use crate::pool::block::Location;
 use crate::pool::cache::User;
+use crate::trace::range::RangeGuard;
 
 /// A first-in, first-out queue of work on one device.
 ///
@@ -200,6 +201,27 @@ impl Stream {
     pub fn set_name(&self, name: &str) {
         if !fork::in_child() {
             *self.timeline().name.lock() = Some(name.into());
+        }
+    }
+
+    /// Names the commands that this thread gives the stream until the guard is dropped, for the
+    /// timeline and for listeners. Ranges nest, and a graph keeps those that it was recorded in.
+    ///
+    /// While nobody listens and no graph is being recorded, the name is not even formatted.
+    ///
+    /// ```
+    /// let stream = streamexec::open("host")?.stream()?;
+    /// for layer in 0..3 {
+    ///     let _range = stream.range(format_args!("layer {layer}"));
+    ///     stream.zeros::<f32>(1024)?;
+    /// }
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
+    pub fn range(&self, name: impl fmt::Display) -> RangeGuard {
+        let (name, timeline) = (|| name.to_string().into(), self.timeline());
+        match &self.0.recorder {
+            Some(recorder) => RangeGuard::open(recorder, Some(name())),
+            None => RangeGuard::open(timeline, timeline.device.tracer.is_on().then(name)),
         }
     }
 

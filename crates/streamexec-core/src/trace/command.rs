@@ -32,6 +32,16 @@ pub struct CommandId {
     pub sequence: u64,
 }
 
+/// A [range](crate::Stream::range) of commands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NamedRange {
+    /// A number that no other range has. One in a graph has a new one at each replay.
+    pub id: u64,
+    /// Its name.
+    pub name: Arc<str>,
+}
+
 /// One finished command. A replay of a graph gives one of these for each command in the graph.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -52,6 +62,12 @@ pub struct CommandTrace {
     pub name: Arc<str>,
     /// The bytes that a copy or a fill wrote.
     pub bytes: u64,
+    /// A launch's groups along each axis. Zeros for any other command.
+    pub groups: [u32; 3],
+    /// The members of each of those.
+    pub members: [u32; 3],
+    /// The ranges that it is in, from the outermost.
+    pub ranges: Vec<NamedRange>,
     /// It is a part of a replay.
     pub replayed: bool,
     /// The commands for which a wait was put before it.

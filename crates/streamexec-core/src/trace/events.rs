@@ -13,6 +13,8 @@ use super::command::{CommandKind, CommandTrace};
 
 /// How many commands, lanes and unfinished arrows are remembered.
 const MEMORY: usize = 1 << 16;
+/// The ends of open ranges are written again with every batch, so few lanes keep theirs open.
+const MAX_OPEN_LANES: usize = 1 << 10;
 
 /// Where a command was drawn: its process, its thread, and a time within it in nanoseconds.
 #[derive(Clone, Copy)]
@@ -24,12 +26,35 @@ pub(super) struct Events {
     devices: HashMap<(Arc<str>, usize), (usize, [u64; 2])>,
     /// Each stream's name as it was last written, and where its last command ended.
     lanes: BTreeMap<u64, (Option<Arc<str>>, u64)>,
+    /// By lane, while it has any.
+    open: BTreeMap<u64, OpenRanges>,
     /// By stream and number.
     drawn: HashMap<(u64, u64), Spot>,
     by_age: VecDeque<(u64, u64)>,
     /// The heads of arrows whose tails have not been drawn, by what they wait for.
     unfinished: BTreeMap<(u64, u64), Vec<Spot>>,
     arrows: u64,
+}
+
+/// The ranges of a lane's last command, which its next may be in too.
+struct OpenRanges {
+    ids: Vec<u64>,
+    end: Spot,
+}
+
+impl OpenRanges {
+    /// Ends all but so many of the outermost.
+    fn end_after(&self, kept: usize, out: &mut String) {
+        let Spot(pid, tid, end) = self.end;
+        for _ in kept..self.ids.len() {
+            _ = write!(
+                out,
+                r#",{}{{"ph":"E","pid":{pid},"tid":{tid},"ts":{}}}"#,
+                '\n',
+                Micros(end)
+            );
+        }
+    }
 }
 
 struct Micros(u64);
@@ -42,8 +67,8 @@ impl std::fmt::Display for Micros {
 
 impl Events {
     pub fn new() -> Self {
-        let (devices, lanes, drawn, by_age, unfinished, arrows) = Default::default();
-        Self { start: Instant::now(), devices, lanes, drawn, by_age, unfinished, arrows }
+        let (devices, lanes, open, drawn, by_age, unfinished, arrows) = Default::default();
+        Self { start: Instant::now(), devices, lanes, open, drawn, by_age, unfinished, arrows }
     }
 
     fn nanoseconds(&self, time: Instant) -> u64 {
@@ -68,6 +93,7 @@ impl Events {
         // Setting the clocks anew can move a command a little, and Perfetto drops those that overlap.
         let (start, length) = (start.max(*free_from), (end - start).max(2));
         *free_from = start + length;
+        self.move_into_ranges(command, Spot(pid, tid, start), length, out);
 
         let CommandTrace { kind, sequence, bytes, replayed, failed, missed, .. } = command;
         let (name, ts, dur) = (Value::from(&*command.name), Micros(start), Micros(length));
@@ -87,8 +113,47 @@ impl Events {
                 _ = write!(out, r#","{key}":{value}"#);
             }
         }
+        if *kind == CommandKind::Launch {
+            _ = write!(out, r#","groups":{:?},"members":{:?}"#, command.groups, command.members);
+        }
         out.push_str("}}");
         self.connect(command, Spot(pid, tid, start + 1), Spot(pid, tid, start + length - 1), out);
+    }
+
+    /// Ends the lane's ranges that the command is not in, and begins those that it is the first in.
+    fn move_into_ranges(
+        &mut self,
+        command: &CommandTrace,
+        Spot(pid, tid, start): Spot,
+        length: u64,
+        out: &mut String,
+    ) {
+        let (ids, mut kept) = (Vec::from_iter(command.ranges.iter().map(|range| range.id)), 0);
+        if let Some(last) = self.open.remove(&tid) {
+            kept = last.ids.iter().zip(&ids).take_while(|(a, b)| a == b).count();
+            last.end_after(kept, out);
+        }
+        for range in &command.ranges[kept..] {
+            let (name, ts, id) = (Value::from(&*range.name), Micros(start), range.id);
+            _ = write!(
+                out,
+                r#",{}{{"ph":"B","pid":{pid},"tid":{tid},"ts":{ts},"name":{name},"cat":"Range","args":{{"range":{id}}}}}"#,
+                '\n'
+            );
+        }
+        if !ids.is_empty() {
+            self.open.insert(tid, OpenRanges { ids, end: Spot(pid, tid, start + length) });
+        }
+        if self.open.len() > MAX_OPEN_LANES {
+            self.open.pop_first().inspect(|(_, oldest)| oldest.end_after(0, out));
+        }
+    }
+
+    /// Events that end every range with its latest command.
+    pub fn ends(&self) -> String {
+        let mut out = String::new();
+        self.open.values().for_each(|ranges| ranges.end_after(0, &mut out));
+        out
     }
 
     fn device(&mut self, command: &CommandTrace, out: &mut String) -> usize {

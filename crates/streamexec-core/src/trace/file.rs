@@ -44,7 +44,7 @@ fn open() -> Result<Option<(Audience, Sink)>> {
     let own = |path: &str| path.replace("{pid}", &std::process::id().to_string()).into();
     let path = path.to_str().map_or(PathBuf::from(&path), own);
     let file =
-        File::create(&path).and_then(|mut file| append(&mut file, START.into()).map(|()| file));
+        File::create(&path).and_then(|mut file| append(&mut file, START.into(), "").map(|()| file));
     let file = file.map_err(|error| {
         let cause = format!("the timeline {} cannot be written: {error}", path.display());
         Error::new(ErrorKind::InvalidArgument, cause).with_fix("change or unset STREAMEXEC_TRACE")
@@ -53,7 +53,7 @@ fn open() -> Result<Option<(Audience, Sink)>> {
     let write = move |commands: &[CommandTrace]| {
         let ((file, events), mut text) = (&mut *writer.lock(), String::new());
         commands.iter().for_each(|command| events.write(command, &mut text));
-        if let Some(Err(error)) = file.as_mut().map(|file| append(file, text)) {
+        if let Some(Err(error)) = file.as_mut().map(|file| append(file, text, &events.ends())) {
             tracing::warn!(%error, "the timeline ends here");
             *file = None;
         }
@@ -63,12 +63,14 @@ fn open() -> Result<Option<(Audience, Sink)>> {
     Ok(Some((audience, sink)))
 }
 
-/// Writes over the file's end, and ends it again. A full disk leaves it as it was.
-fn append(file: &mut File, text: String) -> io::Result<()> {
+/// Writes over the file's end, and ends it again, with `ends` before the last brackets. The text has
+/// those of the last write, or they are among the new ones, so the file never shrinks. A full disk
+/// leaves it as it was, but for those.
+fn append(file: &mut File, text: String, ends: &str) -> io::Result<()> {
     let start = file.stream_position()?;
-    if let Err(error) = file.write_all((text + END).as_bytes()) {
+    if let Err(error) = file.write_all((text + ends + END).as_bytes()) {
         file.set_len(start).and_then(|()| file.seek(SeekFrom::Start(start)))?;
         return file.write_all(END.as_bytes()).and(Err(error));
     }
-    file.seek_relative(-(END.len() as i64))
+    file.seek_relative(-((ends.len() + END.len()) as i64))
 }

@@ -4,6 +4,8 @@ pub(crate) mod command;
 
 mod clock;
 
+pub(crate) mod range;
+
 mod subscription;
 
 pub(crate) mod tracer;

@@ -100,7 +100,13 @@ impl Compiler {
         // It slows no kernel, and NVIDIA's tools then name the user's lines. It holds the working
         // folder, in which a double quote is a syntax error to NVRTC's assembler.
         let has_quote = std::env::current_dir().is_ok_and(|at| at.to_string_lossy().contains('"'));
-        if lacks(&["-lineinfo", "--generate-line-info", "-G", "--device-debug"]) && !has_quote {
+        // For sm_90, NVRTC 12.0 can recurse for ever on that of a function which a macro defines.
+        let may_crash =
+            self.nvrtc.version == Version { major: 12, minor: 0 } && self.target == "sm_90";
+        if lacks(&["-lineinfo", "--generate-line-info", "-G", "--device-debug"])
+            && !has_quote
+            && !may_crash
+        {
             options.push("--generate-line-info".into());
         }
         if *source.format() == Format::PORTABLE {

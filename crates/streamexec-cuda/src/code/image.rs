@@ -56,7 +56,7 @@ impl Image {
         self.words.as_ptr().cast()
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub fn bytes(&self) -> &[u8] {
         &bytemuck::cast_slice(&self.words)[..self.len]
     }
 

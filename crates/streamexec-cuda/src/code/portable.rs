@@ -12,8 +12,11 @@ pub(crate) const PREFIX: &str = "sx_kernel_";
 /// two declarations that differ an error instead of an overload.
 pub(crate) fn assemble(program: &Program<'_>, members: u32) -> Result<String> {
     let (own, shared) = (include_str!("prelude.h"), Program::DIALECT);
+    let second = if program.version() >= 2 { include_str!("prelude_2.h") } else { "" };
+    // They come last, since the prelude is C++.
+    let keywords = include_str!("keywords.h");
     let prelude = format!(
-        "#define SX_MEMBERS {members}\n#line 1 \"<streamexec>\"\n{own}\n\
+        "#define SX_MEMBERS {members}\n#line 1 \"<streamexec>\"\n{own}{second}{keywords}\n\
          namespace sx_user {{ extern \"C\" {{\n{shared}"
     );
     Ok(program.assemble(&prelude, head)? + "\n}}\n")

@@ -10,6 +10,7 @@ typedef struct { sx_u16 bits; } sx_bf16;
 /* `sx_scope` is never used, and the tests of a type compare unsigned numbers with zero. */
 #pragma nv_diag_suppress 177, 186, 550
 
+#define STREAMEXEC_CUDA 1
 #define GLOBAL
 #define SHARED __shared__
 #define SX_PTR
@@ -17,14 +18,19 @@ typedef struct { sx_u16 bits; } sx_bf16;
 #define CONSTANT static __device__ const
 #define HELPER static __device__ __forceinline__
 
-#define GROUP_X ((sx_i64)::blockIdx.x)
-#define GROUP_Y ((sx_i64)::blockIdx.y)
-#define GROUP_Z ((sx_i64)::blockIdx.z)
-#define GROUPS_X ((sx_i64)::gridDim.x)
-#define GROUPS_Y ((sx_i64)::gridDim.y)
-#define GROUPS_Z ((sx_i64)::gridDim.z)
+/* Through functions, since the source may have a macro named `x`. */
+#define SX_INDEX(name, field) HELPER unsigned name() { return field; }
+SX_INDEX(sx_group_x, blockIdx.x) SX_INDEX(sx_group_y, blockIdx.y) SX_INDEX(sx_group_z, blockIdx.z)
+SX_INDEX(sx_groups_x, gridDim.x) SX_INDEX(sx_groups_y, gridDim.y) SX_INDEX(sx_groups_z, gridDim.z)
+SX_INDEX(sx_member, threadIdx.x)
+#define GROUP_X ((sx_i64)sx_group_x())
+#define GROUP_Y ((sx_i64)sx_group_y())
+#define GROUP_Z ((sx_i64)sx_group_z())
+#define GROUPS_X ((sx_i64)sx_groups_x())
+#define GROUPS_Y ((sx_i64)sx_groups_y())
+#define GROUPS_Z ((sx_i64)sx_groups_z())
 
-#define SX_MEMBER ((sx_i64)::threadIdx.x)
+#define SX_MEMBER ((sx_i64)sx_member())
 #define SX_BARRIER() __syncthreads()
 #define SX_LOOP
 #define SX_LOOP_SUM(name)
@@ -73,33 +79,3 @@ HELPER sx_u64 sx_atomic_add_u64(volatile sx_u64 *to, sx_u64 value) { return atom
 #define SX_ATOMIC_CAS(pointer, expected, value) sx_atomic_cas(pointer, expected, value)
 #define SX_ATOMIC_ADD_F32(pointer, value) sx_atomic_add_f32(pointer, value)
 #define SX_ATOMIC_ADD_U64(pointer, value) sx_atomic_add_u64(pointer, value)
-
-/* To NVRTC `restrict` also promises that no other member writes there, even across a barrier. */
-#define restrict
-#define __restrict
-#define __restrict__
-
-/* Words of C that C++ spells otherwise, and words of C++ that are only names in C. */
-#define _Bool bool
-#define _Alignas(x) __attribute__((aligned(x)))
-#define _Static_assert static_assert
-#define catch sx_catch
-#define class sx_class
-#define concept sx_concept
-#define delete sx_delete
-#define explicit sx_explicit
-#define export sx_export
-#define friend sx_friend
-#define mutable sx_mutable
-#define new sx_new
-#define operator sx_operator
-#define protected sx_protected
-#define public sx_public
-#define requires sx_requires
-#define template sx_template
-#define this sx_this
-#define throw sx_throw
-#define try sx_try
-#define typename sx_typename
-#define using sx_using
-#define virtual sx_virtual

@@ -6,6 +6,12 @@
 #ifdef SX_KEEP_VNNI
 #pragma GCC optimize("no-tree-vectorize")
 #else
+/* The dialect's dot products keep them, through assembly. */
+#if defined __AVX512VNNI__ && defined __AVX512VL__
+#define SX_AVX512_VNNI
+#elif defined __AVXVNNI__
+#define SX_AVX_VNNI
+#endif
 #pragma GCC target("no-avx512vnni,no-avxvnni")
 #endif
 #endif
@@ -49,9 +55,9 @@ static inline sx_place sx_place_after(sx_place sx_at) {
 
 /* `Entry` in module.rs. */
 #define SX_ENTRY(name) \
-    __attribute__((visibility("default"))) \
+    __attribute__((__visibility__("default"))) \
     void name(const sx_slot *sx_slots, const sx_u32 *sx_size, sx_u64 sx_next, sx_u64 sx_end)
-#define SX_UNPACK(name, slot) __builtin_memcpy(&name, &sx_slots[slot].sx_bits, sizeof name)
+#define SX_UNPACK(name, slot) __builtin_memcpy((void *)&name, &sx_slots[slot].sx_bits, sizeof name)
 #define SX_EACH_GROUP \
     for (sx_place sx_at = sx_place_of(sx_next, sx_size); sx_next < sx_end; \
          sx_next++, sx_at = sx_place_after(sx_at))

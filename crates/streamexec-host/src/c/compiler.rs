@@ -9,7 +9,7 @@ use streamexec_core::backend::env_var;
 use streamexec_core::{Error, ErrorKind, Options, Result};
 
 /// Hidden visibility keeps a function that is named like one of libc's from binding to that.
-const FLAGS: [&str; 13] = [
+const FLAGS: [&str; 14] = [
     "-std=gnu11",
     "-O3",
     if cfg!(target_arch = "x86_64") { "-march=native" } else { "-mcpu=native" },
@@ -21,6 +21,8 @@ const FLAGS: [&str; 13] = [
     "-fPIC",
     "-fvisibility=hidden",
     "-shared",
+    // Functions of the dialect's vectors are always inlined, so their calling convention is no matter.
+    "-Wno-psabi",
     "-Werror=implicit-function-declaration",
     "-Werror=incompatible-pointer-types",
 ];

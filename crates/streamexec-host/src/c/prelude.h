@@ -1,11 +1,12 @@
 /* The portable dialect on the host: a group is one thread, whose loops the compiler vectorises. */
 #pragma GCC diagnostic error "-Wvla"
 
+#define STREAMEXEC_HOST 1
 #define SHARED
 #define SX_PTR
 #define CONSTANT static const
 /* A call that is left in a loop would keep it from being vectorised. */
-#define HELPER static inline __attribute__((always_inline, unused))
+#define HELPER static inline __attribute__((__always_inline__, __unused__))
 
 #define SX_MEMBER 0
 #define SX_MEMBERS 1

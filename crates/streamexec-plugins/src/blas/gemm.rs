@@ -1,5 +1,7 @@
 //! Describes a product, and checks it against its buffers.
 
+use std::fmt;
+
 use half::{bf16, f16};
 use streamexec_core::bytemuck::Pod;
 use streamexec_core::{Buffer, Result, ScalarType, Stream};
@@ -146,6 +148,30 @@ impl Gemm {
         b: &Buffer<T>,
         c: &Buffer<C>,
     ) -> Result<()> {
+        self.queue(stream, (a, b, c), [T::TYPE, T::TYPE, T::OUTPUT])
+    }
+
+    /// Like [`run`](Self::run), for activations of `f32` and weights of `f16` or `bf16`. Neither is
+    /// rounded to the other's type.
+    ///
+    /// # Errors
+    /// As for `run`.
+    pub fn run_mixed<W: GemmInto<f32>>(
+        &self,
+        stream: &Stream,
+        a: &Buffer<f32>,
+        b: &Buffer<W>,
+        c: &Buffer<f32>,
+    ) -> Result<()> {
+        self.queue(stream, (a, b, c), [ScalarType::F32, W::TYPE, ScalarType::F32])
+    }
+
+    fn queue<A: Pod, B: Pod, C: Pod>(
+        &self,
+        stream: &Stream,
+        (a, b, c): (&Buffer<A>, &Buffer<B>, &Buffer<C>),
+        [input, weights, output]: [ScalarType; 3],
+    ) -> Result<()> {
         let ([m, n, k], [alpha, beta]) = (self.sizes, self.factors);
         let check = || {
             let matrices = [
@@ -162,11 +188,19 @@ impl Gemm {
         if matrices[2].bytes.is_empty() {
             return Ok(());
         }
-        let (k, input, output) = (if alpha == 0.0 { 0 } else { k }, T::TYPE, T::OUTPUT);
-        blas.gemm(
-            stream,
-            &Product { m, n, k, batches, alpha, beta, input, output, allow_tf32, matrices },
-        )
+        let _range = stream.range(fmt::from_fn(|f| {
+            let [turn_a, turn_b, _] = self.transposed.map(|is| if is { 'T' } else { 'N' });
+            write!(f, "gemm m={m} n={n} k={k} {turn_a}{turn_b} {input}*{weights}")?;
+            if batches > 1 { write!(f, " batches={batches}") } else { Ok(()) }
+        }));
+        let k = if alpha == 0.0 { 0 } else { k };
+        let product =
+            Product { m, n, k, batches, alpha, beta, input, weights, output, allow_tf32, matrices };
+        if input == weights {
+            blas.gemm(stream, &product)
+        } else {
+            blas.gemm_mixed(stream, &product)
+        }
     }
 
     fn matrix<T: Pod>(&self, stream: &Stream, which: usize, buffer: &Buffer<T>) -> Result<Matrix> {

@@ -1,6 +1,8 @@
 //! What a provider of BLAS is asked for.
 
-use streamexec_core::{Buffer, PluginKind, Result, ScalarType, Stream};
+use streamexec_core::{Buffer, PluginKind, Provider, Result, ScalarType, Stream};
+
+use super::portable::Portable;
 
 /// What a provider of `blas` implements. Users call [`Gemm::run`](super::Gemm::run).
 pub trait Blas: Send + Sync {
@@ -9,6 +11,14 @@ pub trait Blas: Send + Sync {
     /// # Errors
     /// The device or the library cannot do it.
     fn gemm(&self, stream: &Stream, product: &Product) -> Result<()>;
+
+    /// Queues a product of `f32` and half floats. By default the provider `portable` does it.
+    ///
+    /// # Errors
+    /// As for `gemm`.
+    fn gemm_mixed(&self, stream: &Stream, product: &Product) -> Result<()> {
+        Portable::create(stream)?.gemm_mixed(stream, product)
+    }
 }
 
 impl PluginKind for dyn Blas {
@@ -32,8 +42,10 @@ pub struct Product {
     pub alpha: f64,
     /// The factor of C.
     pub beta: f64,
-    /// The type of A and B.
+    /// The type of A.
     pub input: ScalarType,
+    /// The type of B. It is that of A, except for [`Blas::gemm_mixed`].
+    pub weights: ScalarType,
     /// The type of C: the same, or `F32` for half floats.
     pub output: ScalarType,
     /// Inputs of `F32` may be rounded to TF32.
@@ -66,15 +78,26 @@ impl Matrix {
     }
 }
 
+/// A product as our own providers take it.
+pub(super) struct Turned<'a> {
+    /// `[m, n, k]`.
+    pub sizes: [usize; 3],
+    pub buffers: [&'a Buffer<u8>; 3],
+    pub steps: [[usize; 3]; 3],
+    pub types: [ScalarType; 3],
+}
+
 impl Product {
-    /// Its sizes `[m, n, k]`, the buffers, and each one's steps. A product of one column is turned
-    /// into the transposed one, which has one row.
-    pub(super) fn turned(&self) -> ([usize; 3], [&Buffer<u8>; 3], [[usize; 3]; 3]) {
-        let ([a, b, c], &Self { m, n, k, .. }) = (&self.matrices, self);
+    /// A product of one column is turned into the transposed one, which has one row.
+    pub(super) fn turned(&self) -> Turned<'_> {
+        let ([a, b, c], &Self { m, n, k, input, weights, output, .. }) = (&self.matrices, self);
         if n > 1 || m == 1 {
-            return ([m, n, k], [a, b, c].map(|own| &own.bytes), [a, b, c].map(Matrix::steps));
+            let (buffers, steps) = ([a, b, c].map(|own| &own.bytes), [a, b, c].map(Matrix::steps));
+            return Turned { sizes: [m, n, k], buffers, steps, types: [input, weights, output] };
         }
         let turn = |[row, column, batch]: [usize; 3]| [column, row, batch];
-        ([n, m, k], [b, a, c].map(|own| &own.bytes), [b, a, c].map(|own| turn(own.steps())))
+        let (buffers, steps) =
+            ([b, a, c].map(|own| &own.bytes), [b, a, c].map(|own| turn(own.steps())));
+        Turned { sizes: [n, m, k], buffers, steps, types: [weights, input, output] }
     }
 }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::thread::AccessError;
 
 #[macro_export]
 macro_rules! thread_local {
@@ -22,6 +23,11 @@ impl<T: 'static> LocalKey<T> {
         work(
             ALL.with_borrow_mut(|all| *all.entry(key).or_insert_with(make)).downcast_ref().unwrap(),
         )
+    }
+
+    /// These values are never destroyed.
+    pub fn try_with<R>(&'static self, work: impl FnOnce(&T) -> R) -> Result<R, AccessError> {
+        Ok(self.with(work))
     }
 }
 

@@ -19,7 +19,16 @@ pub fn action(opcode: &Opcode<'_>, operands: &[Vec<Value>]) -> Option<Action> {
     Some(match opcode.name {
         "ret" | "exit" => Action::Exit,
         "trap" => Action::Trap,
-        "bar" | "barrier" if opcode.has("sync") && !opcode.has("warp") => Action::Barrier,
+        // A warp's barrier is a shuffle whose result nobody takes.
+        "bar" if opcode.has("warp") => {
+            let none = Value::default();
+            Action::Shuffle(Shuffle {
+                targets: Vec::new(),
+                mode: "bfly",
+                sources: [none, none, none, one(0)],
+            })
+        }
+        "bar" | "barrier" if opcode.has("sync") => Action::Barrier,
         "ld" => Action::Load {
             targets: targets()?,
             address: one(1),

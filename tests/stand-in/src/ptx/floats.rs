@@ -1,11 +1,13 @@
 //! Instructions on floats, and conversions. The approximate ones are exact here.
 
+use half::f16;
+
 use super::types::{Function, Kind, Opcode, Type, function};
 
 /// How an instruction reads and writes floats of one type.
 #[derive(Clone, Copy)]
 pub struct Floats {
-    is_double: bool,
+    bits: u32,
     rounding: Option<&'static str>,
     flushes: bool,
     saturates: bool,
@@ -16,7 +18,7 @@ impl Floats {
         // An atomic addition of floats always flushes.
         let flushes = opcode.has("ftz") || matches!(opcode.name, "atom" | "red");
         let rounding = opcode.which(&["rz", "rm", "rp"]);
-        Self { is_double: of.bits == 64, rounding, flushes, saturates: opcode.has("sat") }
+        Self { bits: of.bits, rounding, flushes, saturates: opcode.has("sat") }
     }
 
     fn flush(self, value: f32) -> f32 {
@@ -24,19 +26,27 @@ impl Floats {
     }
 
     pub fn read(self, bits: u64) -> f64 {
-        if self.is_double {
-            f64::from_bits(bits)
-        } else {
-            self.flush(f32::from_bits(bits as u32)).into()
+        match self.bits {
+            64 => f64::from_bits(bits),
+            32 => self.flush(f32::from_bits(bits as u32)).into(),
+            _ => f16::from_bits(bits as u16).into(),
         }
+    }
+
+    /// Only floats of 32 bits are rounded here in any other way than to the nearest.
+    fn is_known(self) -> bool {
+        self.bits == 32 || self.rounding.is_none()
     }
 
     fn write(self, mut exact: f64) -> u64 {
         if self.saturates {
             exact = if exact.is_nan() { 0.0 } else { exact.clamp(0.0, 1.0) };
         }
-        if self.is_double {
-            return exact.to_bits();
+        match self.bits {
+            64 => return exact.to_bits(),
+            16 if exact.is_nan() => return 0x7fff,
+            16 => return f16::from_f64(exact).to_bits().into(),
+            _ => {}
         }
         let nearest = exact as f32;
         let (is_above, is_below) = (f64::from(nearest) > exact, f64::from(nearest) < exact);
@@ -54,7 +64,7 @@ impl Floats {
 pub fn decode(opcode: &Opcode<'_>, name: &str, of: Type) -> Option<Function> {
     let floats = Floats::new(opcode, of);
     let body: fn(f64, f64, f64) -> f64 = match name {
-        _ if floats.is_double && floats.rounding.is_some() || opcode.has("NaN") => return None,
+        _ if !floats.is_known() || opcode.has("NaN") => return None,
         "add" => |a, b, _| a + b,
         "sub" => |a, b, _| a - b,
         "mul" => |a, b, _| a * b,
@@ -89,6 +99,7 @@ pub fn convert(opcode: &Opcode<'_>, to: Type, from: Type) -> Option<Function> {
         None => std::convert::identity,
     };
     match (to.kind == Kind::Float, from.kind == Kind::Float) {
+        (true, _) if to.bits == 16 && !target.is_known() => None,
         (true, true) => function(move |[a, ..]| target.write(round(source.read(a)))),
         (true, false) => function(move |[a, ..]| target.write(from.integer(a) as f64)),
         (false, true) => function(move |[a, ..]| to.clamp(round(source.read(a)) as i128) as u64),

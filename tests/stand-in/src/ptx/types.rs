@@ -27,7 +27,7 @@ impl Type {
             ("p", "red") => (Kind::Unsigned, "1"),
             ("b" | "u", bits @ ("8" | "16" | "32" | "64")) => (Kind::Unsigned, bits),
             ("s", bits @ ("8" | "16" | "32" | "64")) => (Kind::Signed, bits),
-            ("f", bits @ ("32" | "64")) => (Kind::Float, bits),
+            ("f", bits @ ("16" | "32" | "64")) => (Kind::Float, bits),
             _ => return None,
         };
         Some(Self { kind, bits: bits.parse().ok()? })

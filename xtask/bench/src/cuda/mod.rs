@@ -1,6 +1,7 @@
 //! The CUDA backend beside the raw driver, on the same device and in the same context.
 
 mod calls;
+mod kernels;
 mod transfers;
 
 use std::ptr::null_mut;
@@ -11,6 +12,7 @@ use cudarc::driver::{CudaContext, sys};
 use streamexec::{DeviceOptions, Executor, Module, Selector, Source, WaitMode};
 
 pub use self::calls::{allocation, launch, replay, safe_launch};
+pub use self::kernels::{mat_vec, sgemm};
 pub use self::transfers::{download, pipeline, upload};
 use crate::row::{Measured, Skipped, compare, open};
 
@@ -39,10 +41,7 @@ struct Rig {
 
 impl Rig {
     fn new() -> Result<Self> {
-        // The raw driver spins too, wherever there are more cores than contexts.
-        let spinning = DeviceOptions::new().with_wait(WaitMode::Spin);
-        let selector = Selector::new("cuda:0").require_format(streamexec::cuda::CUDA_C);
-        let executor = open(selector.with_options(spinning))?;
+        let executor = open(spinning())?;
         Ok(Self { executor, context: CudaContext::new(0)? })
     }
 
@@ -80,6 +79,12 @@ impl Rig {
         let peer_name = format!("{peer_name} on {}", self.executor.description().name);
         compare(&peer_name, operations, ours, peer).and_then(|measured| check().map(|()| measured))
     }
+}
+
+/// The raw driver spins too, wherever there are more cores than contexts.
+fn spinning() -> Selector {
+    let selector = Selector::new("cuda:0").require_format(streamexec::cuda::CUDA_C);
+    selector.with_options(DeviceOptions::new().with_wait(WaitMode::Spin))
 }
 
 fn source() -> Source {

@@ -1,7 +1,7 @@
 //! Follows expressions: the reads and writes of variables and of memory.
 
 use super::flow::{Access, Flow, Scope};
-use super::tree::{COMPOUND_LITERAL, Expression, Id, Shape};
+use super::tree::{COMPOUND_LITERAL, Expression, Id, Reduction, Shape};
 use super::value::{Cause, Sum, TURN, Value, symbol};
 
 /// What an expression names.
@@ -14,6 +14,8 @@ enum Place {
         left: usize,
     },
     Memory(Value),
+    /// The turn's own element of a tile.
+    Tile,
     /// It has a value and no address.
     None(Value),
 }
@@ -42,17 +44,27 @@ impl<'a> Flow<'a> {
     pub fn evaluate(&mut self, expression: &'a Expression<'a>) -> Option<Value> {
         self.budget.spend(1)?;
         Some(match expression {
-            Expression::Integer(value) => Value::of(Sum::integer(*value)),
+            Expression::Integer(value) | Expression::Literal { value, .. } => {
+                Value::of(Sum::integer(*value))
+            }
             Expression::Other("sizeof") => Value::of(self.unknown()),
             Expression::Other(text) => Value::of(Sum::of(symbol(text))),
-            Expression::Variable(..) | Expression::Index(..) | Expression::Field(..) => {
+            Expression::Variable(..)
+            | Expression::Index(..)
+            | Expression::Field(..)
+            | Expression::TileElement => {
                 let place = self.place(expression)?;
                 self.read(&place)
             }
             Expression::Address(of) => match self.place(of)? {
                 Place::Private { id, .. } => self.escape(id),
                 Place::Memory(address) | Place::None(address) => address,
+                Place::Tile => {
+                    self.pass.needs_order = true;
+                    self.read(&Place::Tile)
+                }
             },
+            Expression::Cast(.., operand) => self.evaluate(operand)?,
             Expression::Assign { operator, place, value, at } => {
                 self.assign(operator, place, value, *at)?
             }
@@ -167,7 +179,9 @@ impl<'a> Flow<'a> {
                     Place::Memory(Value { sum: address.sum.plus(1, &field), memory, ..address })
                 }
                 Place::None(value) => Place::None(value.through(name)),
+                Place::Tile => Place::Tile,
             },
+            Expression::TileElement => Place::Tile,
             other => Place::None(self.evaluate(other)?),
         })
     }
@@ -175,13 +189,14 @@ impl<'a> Flow<'a> {
     fn read(&mut self, place: &Place) -> Value {
         match place {
             Place::None(value) => value.clone(),
+            Place::Tile => Value { varies_otherwise: true, ..Value::of(self.unknown()) },
             Place::Private { id, left, .. } if *left > 0 || self.escaped.contains(id) => {
                 self.escape(*id)
             }
             Place::Private { id, at, index, .. } => {
                 let mut value = self.values[*id].clone();
-                value.is_of_part |= self.is_accumulator(*id);
-                self.pass.reads_of_sum += isize::from(self.pass.sum == Some(*id));
+                value.parts |= self.part(*id);
+                self.pass.reads_of_sum += isize::from(self.pass.reduces(*id, Reduction::Sum));
                 if let Some(index) = index {
                     // A member has the same turns in each loop, so it may find what it wrote.
                     let is_own =
@@ -192,6 +207,11 @@ impl<'a> Flow<'a> {
                 match (self.scope, value.divergence) {
                     (Scope::Once, Some(found @ (Cause::SetInFor, _)))
                     | (Scope::For, Some(found @ (Cause::SetInOnce | Cause::Overwritten, _))) => {
+                        self.report_divergence(*at, found);
+                    }
+                    (_, Some(found @ (Cause::SetInFor, _)))
+                        if *id < self.divided_otherwise_below =>
+                    {
                         self.report_divergence(*at, found);
                     }
                     // A loop that moves the members' parts on would also reset them.
@@ -205,6 +225,7 @@ impl<'a> Flow<'a> {
                 value
             }
             Place::Memory(address) => {
+                self.note_for_team(address, None);
                 if self.scope == Scope::For {
                     let is_certain = !self.guard.is_uncertain;
                     self.pass.loads.push(Access { address: address.clone(), is_certain, at: 0 });
@@ -238,21 +259,8 @@ impl<'a> Flow<'a> {
         match target {
             Place::Private { id, index, .. } => {
                 let adds = matches!(operator, "+=" | "-=") || operator == "=" && value.adds_to(id);
-                let name = self.function.variables[id].name;
-                if self.pass.sum == Some(id) {
-                    self.pass.reads_of_sum -= isize::from(adds);
-                    self.pass.needs_order |= !adds;
-                    if self.guard.is_of_part || !adds && (update.is_some() || value.transforms(id))
-                    {
-                        self.report(at, format!("each member has only its part of `{name}`, so FOR_SUM can do nothing but add to it"));
-                    }
-                } else if self.pass.maximum == Some(id) {
-                    self.pass.needs_order |=
-                        update.is_some() || !new.is_of_part && !self.guard.is_of_part;
-                    // `|=` keeps the larger of two truth values.
-                    if adds || update.is_some_and(|update| update != "|") {
-                        self.report(at, format!("each member has its own `{name}`, so FOR_MAX can do nothing but keep the larger of it and a value"));
-                    }
+                if self.is_accumulator(id) {
+                    self.accumulate(id, update, adds, value, &new, at);
                 } else if adds
                     && index.is_none()
                     && self.scope == Scope::For
@@ -263,6 +271,7 @@ impl<'a> Flow<'a> {
                 self.write(id, index.as_ref(), new.clone(), update.is_some() || value.mentions(id));
             }
             Place::Memory(address) => self.store(address, &new, update, at)?,
+            Place::Tile => new.divergence.into_iter().for_each(|it| self.report_divergence(at, it)),
             // A variable from outside the function.
             Place::None(_) => self.pass.needs_order = true,
         }
@@ -277,7 +286,7 @@ impl<'a> Flow<'a> {
         if self.scope != Scope::Group && id <= self.pass.first_inner {
             let is_carried = (is_update || value.varies() && !self.guard.varies)
                 && index.is_none()
-                && (!value.is_of_part || self.is_accumulator(id));
+                && (value.parts == 0 || self.is_accumulator(id));
             // A turn that ends by resetting it passes nothing on.
             let is_reset = !is_update && !value.varies() && !self.guard.is_uncertain;
             let known = self.pass.written.entry(id).or_default();
@@ -334,16 +343,13 @@ impl<'a> Flow<'a> {
             Scope::Once | Scope::For if update.is_some() => self.check_after_all(&address.sum, at),
             _ => {}
         }
+        self.note_for_team(&address, Some(at));
         // The loops that call a helper do not see where it stores.
         self.pass.needs_order |= !self.function.is_kernel;
         if self.scope == Scope::For {
             self.pass.stores.push(Access { address, is_certain, at });
         }
         Some(())
-    }
-
-    fn is_accumulator(&self, id: Id) -> bool {
-        [self.pass.sum, self.pass.maximum].contains(&Some(id))
     }
 
     /// For an element that one member updates.

@@ -1,13 +1,12 @@
 //! Follows a function's statements in order, and keeps what is known of each variable.
-//!
-//! A `FOR`'s body is followed twice. The first pass finds what a turn leaves behind, and the second
-//! sees that as a later turn would. Other loops are followed once.
 
 use std::collections::{HashMap, HashSet};
 
-use super::tree::{Expression, For, Function, Id, SWITCH, Shape, Statement};
-use super::value::{Cause, Divergence, Sum, TURN, Value, symbol};
+use super::tree::{Expression, Function, Id, Reduction, SWITCH, Shape, Statement};
+use super::turns::Team;
+use super::value::{Cause, Divergence, Sum, Value, symbol};
 use super::{Analysis, Budget, Hazard};
+use crate::source::version::Version;
 
 /// Who runs the code.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,8 +23,8 @@ pub(super) struct Guard {
     pub varies: bool,
     /// It may run in few turns, or in none.
     pub is_uncertain: bool,
-    /// It depends on the variable of the `FOR_SUM` or `FOR_MAX`.
-    pub is_of_part: bool,
+    /// The accumulators that it depends on, as in [`Value::parts`].
+    pub parts: u8,
     pub divergence: Option<Divergence>,
 }
 
@@ -44,10 +43,8 @@ pub(super) struct Pass {
     pub is_first: bool,
     /// The `FOR`'s first and last index.
     pub bounds: Option<(Sum, Sum)>,
-    /// The variable of a `FOR_SUM`, or of a `FOR_MAX`.
-    pub sum: Option<Id>,
-    pub maximum: Option<Id>,
-    /// How often the first is read, other than to add to it.
+    pub accumulators: Vec<(Id, Reduction)>,
+    /// How often a sum is read, other than to add to it.
     pub reads_of_sum: isize,
     /// The outer variables that it writes, and whether a later turn would depend on that.
     pub written: HashMap<Id, bool>,
@@ -56,8 +53,15 @@ pub(super) struct Pass {
     pub needs_order: bool,
 }
 
+impl Pass {
+    pub fn reduces(&self, id: Id, reduction: Reduction) -> bool {
+        self.accumulators.contains(&(id, reduction))
+    }
+}
+
 pub(super) struct Flow<'a> {
     pub function: &'a Function<'a>,
+    pub version: Version,
     pub budget: &'a Budget,
     /// The helpers that a loop in lanes may call.
     pub simple_helpers: &'a HashMap<&'a str, bool>,
@@ -70,10 +74,15 @@ pub(super) struct Flow<'a> {
     pub strides: HashSet<(Id, i64)>,
     /// The variables that a `FOR` has added to.
     pub totals: HashSet<Id>,
+    /// Variables with lower ids are declared outside a team, a tile's loop or a loop of lanes. Those
+    /// divide their turns otherwise than a group's `FOR`, so a member does not find what it left.
+    pub divided_otherwise_below: Id,
+    /// The `FOR_TEAMS` that the code is in.
+    pub team: Option<Team>,
     pub scope: Scope,
     pub guard: Guard,
     /// A `break` or `continue` may have skipped the rest of the innermost loop's body.
-    has_jumped: bool,
+    pub has_jumped: bool,
     pub barriers: usize,
     /// The addresses that every member has stored to since the last barrier.
     pub stored_by_all: HashSet<Sum>,
@@ -83,20 +92,22 @@ pub(super) struct Flow<'a> {
     /// Where the latest variable was named.
     pub at: usize,
     hazards: Vec<(usize, String)>,
-    dependent: Vec<Option<usize>>,
+    pub dependent: Vec<Option<usize>>,
 }
 
 /// Adds what it finds in the functions to the analysis.
 pub(super) fn follow(
     functions: &[Function<'_>],
+    version: Version,
     found: &mut Analysis,
     budget: &Budget,
 ) -> Option<()> {
     // A helper that is only declared so far is not simple.
     let mut simple_helpers = HashMap::from_iter(functions.iter().map(|it| (it.name, false)));
     for function in functions {
-        let escaped = Flow::through(function, &simple_helpers, HashSet::new(), budget)?.escaped;
-        let flow = Flow::through(function, &simple_helpers, escaped, budget)?;
+        let escaped =
+            Flow::through(function, version, &simple_helpers, HashSet::new(), budget)?.escaped;
+        let flow = Flow::through(function, version, &simple_helpers, escaped, budget)?;
         let is_simple = !flow.pass.needs_order && flow.escaped.is_empty();
         found.dependent.extend(flow.dependent);
         let hazard = |(at, message)| Hazard { kernel: function.name.into(), at, message };
@@ -109,6 +120,7 @@ pub(super) fn follow(
 impl<'a> Flow<'a> {
     fn through(
         function: &'a Function<'a>,
+        version: Version,
         simple_helpers: &'a HashMap<&'a str, bool>,
         escaped: HashSet<Id>,
         budget: &'a Budget,
@@ -120,6 +132,7 @@ impl<'a> Flow<'a> {
         });
         let mut flow = Self {
             function,
+            version,
             budget,
             simple_helpers,
             escaped,
@@ -127,6 +140,8 @@ impl<'a> Flow<'a> {
             changes: Vec::new(),
             strides: HashSet::new(),
             totals: HashSet::new(),
+            divided_otherwise_below: 0,
+            team: None,
             scope: Scope::Group,
             guard: Guard::default(),
             has_jumped: false,
@@ -222,7 +237,7 @@ impl<'a> Flow<'a> {
         self.guard = Guard {
             varies: outer.varies || test.varies(),
             is_uncertain: outer.is_uncertain || !is_certain,
-            is_of_part: outer.is_of_part || test.is_of_part,
+            parts: outer.parts | test.parts,
             divergence: outer.divergence.or(test.divergence),
         };
         outer
@@ -239,7 +254,7 @@ impl<'a> Flow<'a> {
         self.scope == Scope::For && matches!(index, Variable(id, _) if *id == self.pass.first_inner)
     }
 
-    fn statement(&mut self, statement: &'a Statement<'a>) -> Option<()> {
+    pub fn statement(&mut self, statement: &'a Statement<'a>) -> Option<()> {
         self.budget.spend(1)?;
         match statement {
             Statement::Block(all) => all.iter().try_for_each(|it| self.statement(it))?,
@@ -265,7 +280,8 @@ impl<'a> Flow<'a> {
                 self.diverge(pass.written.into_keys(), Cause::SetInOnce);
                 self.barrier(*at);
             }
-            Statement::For(turns) => self.turns(turns)?,
+            Statement::For(turns) => self.shared_loop(turns)?,
+            Statement::Teams(teams) => self.teams(teams)?,
         }
         Some(())
     }
@@ -340,7 +356,7 @@ impl<'a> Flow<'a> {
         Some(())
     }
 
-    fn barrier(&mut self, at: usize) {
+    pub fn barrier(&mut self, at: usize) {
         self.barriers += 1;
         self.stored_by_all = HashSet::new();
         if let Some(divergence) = self.guard.divergence {
@@ -348,111 +364,10 @@ impl<'a> Flow<'a> {
         }
     }
 
-    fn diverge(&mut self, ids: impl Iterator<Item = Id>, cause: Cause) {
+    pub fn diverge(&mut self, ids: impl Iterator<Item = Id>, cause: Cause) {
         for id in ids {
             let value = Value { divergence: Some((cause, id)), ..Value::of(self.unknown()) };
             self.set(id, value);
         }
-    }
-
-    fn construct(&mut self, scope: Scope, pass: Pass, body: &'a Statement<'a>) -> Option<Pass> {
-        // The compiler refuses one construct within another.
-        if self.scope != Scope::Group {
-            return Some(pass);
-        }
-        let outer = (std::mem::take(&mut self.guard), std::mem::take(&mut self.has_jumped));
-        (self.scope, self.pass) = (scope, pass);
-        self.statement(body)?;
-        (self.scope, (self.guard, self.has_jumped)) = (Scope::Group, outer);
-        Some(std::mem::take(&mut self.pass))
-    }
-
-    fn turns(&mut self, turns: &'a For<'a>) -> Option<()> {
-        let (begin, end) = (self.evaluate(&turns.begin)?, self.evaluate(&turns.end)?);
-        if let Some(divergence) = begin.divergence.or(end.divergence) {
-            self.report_divergence(turns.at, divergence);
-        }
-        let pass = |is_first| Pass {
-            first_inner: turns.index,
-            is_first,
-            bounds: Some((begin.sum.clone(), end.sum.plus(-1, &Sum::integer(1)))),
-            sum: turns.accumulator.filter(|_| turns.word == "FOR_SUM"),
-            maximum: turns.accumulator.filter(|_| turns.word == "FOR_MAX"),
-            ..Pass::default()
-        };
-        self.set(turns.index, Value::of(Sum::of(TURN)));
-        let first = self.construct(Scope::For, pass(true), &turns.body)?;
-        let has_several = end.sum.plus(-1, &begin.sum).as_integer().is_none_or(|count| count > 1);
-        for (id, is_carried) in &first.written {
-            let memory = self.values[*id].memory;
-            let value = Value { varies_otherwise: true, memory, ..Value::of(self.unknown()) };
-            let is_carried = *is_carried && has_several;
-            self.set(
-                *id,
-                Value { divergence: is_carried.then_some((Cause::SetInEarlierTurn, *id)), ..value },
-            );
-        }
-        let mut pass = self.construct(Scope::For, pass(false), &turns.body)?;
-        pass.needs_order |= pass.reads_of_sum > 0;
-        if has_several {
-            self.compare_accesses(&mut pass)?;
-        }
-        let is_other = |id: &Id| Some(*id) != turns.accumulator;
-        self.budget.spend(self.escaped.len())?;
-        let reaches_private = self.escaped.iter().any(|id| *id <= turns.index);
-        if first.needs_order
-            || pass.needs_order
-            || reaches_private
-            || pass.written.keys().any(is_other)
-        {
-            self.dependent.push(turns.spelt_at);
-        }
-        self.diverge(pass.written.into_keys().filter(is_other), Cause::SetInFor);
-        if let Some(id) = turns.accumulator {
-            let total = Value::of(self.unknown());
-            self.set(id, total);
-        }
-        self.barrier(turns.at);
-        Some(())
-    }
-
-    /// Looks for a turn that uses what another stores.
-    fn compare_accesses(&mut self, pass: &mut Pass) -> Option<()> {
-        self.budget.spend(pass.stores.len() * (pass.loads.len() + pass.stores.len()) / 8)?;
-        for store in &pass.stores {
-            let (to, stride) = (&store.address, store.address.sum.factor(TURN));
-            pass.needs_order |= !to.varies();
-            let may_alias =
-                |load: &&Access| load.address.memory.zip(to.memory).is_none_or(|(a, b)| a == b);
-            let is_of_other_turn = |other: &Access| {
-                let distance = other.address.sum.plus(-1, &to.sum).as_integer();
-                distance.is_some_and(|it| {
-                    it != 0 && it.checked_rem(stride).is_none_or(|rest| rest == 0)
-                })
-            };
-            pass.needs_order |= pass.stores.iter().any(is_of_other_turn);
-            for load in pass.loads.iter().filter(may_alias) {
-                let distance = load.address.sum.plus(-1, &to.sum).as_integer();
-                let is_regular = stride != 0 && !to.varies_otherwise;
-                pass.needs_order |= !is_regular || distance != Some(0);
-                let is_certain = store.is_certain && load.is_certain && to.memory.is_some();
-                let what = match distance.filter(|_| is_certain && !to.varies_otherwise) {
-                    Some(0) if stride == 0 => {
-                        "each reads and writes the same element; use FOR_SUM, FOR_MAX or an atomic"
-                    }
-                    Some(distance)
-                        if stride != 0 && distance.unsigned_abs() == stride.unsigned_abs() =>
-                    {
-                        "one reads the element that its neighbour writes; write to another buffer"
-                    }
-                    _ => continue,
-                };
-                self.report(
-                    store.at,
-                    format!("the turns of a FOR must be independent, but {what}"),
-                );
-            }
-        }
-        Some(())
     }
 }

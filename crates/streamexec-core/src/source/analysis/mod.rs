@@ -5,18 +5,23 @@
 //!    variables, which lanes would share. A loop is left to that promise only if it is seen to be
 //!    safe. All others run their turns in order.
 //! 2. **Hazards**: code that is right for a group of one member and wrong for a larger one. Only
-//!    what is seen to be wrong is a hazard.
+//!    what is seen to be wrong is a hazard. In version 2, so is the misuse of teams and vectors.
 //!
 //! So source that is not understood gets loops in order and no hazards, and still compiles.
 
 mod evaluate;
 mod flow;
+mod lanes;
 mod macros;
+mod numbers;
 mod parse;
 mod preprocess;
+mod reductions;
+mod teams;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod turns;
 mod value;
 mod words;
 
@@ -27,6 +32,7 @@ use self::preprocess::{Guesses, preprocess};
 use self::words::lines;
 use super::input::Source;
 use super::tokens::tokens_and_line_ends;
+use super::version::Version;
 
 /// Of brackets, operators, statements and macros' arguments.
 const MAX_DEPTH: usize = 256;
@@ -36,8 +42,14 @@ const STEPS_PER_BYTE: usize = 64;
 const MIN_STEPS: usize = 1 << 20;
 
 /// Each loop's word, and the equally long one with which it runs its turns in order.
-const IN_ORDER: [(&str, &str); 4] =
-    [("FOR", "SX_"), ("FOR_ALL", "SX_ALL_"), ("FOR_SUM", "SX_SUM_"), ("FOR_MAX", "SX_MAX_")];
+const IN_ORDER: [(&str, &str); 6] = [
+    ("FOR", "SX_"),
+    ("FOR_ALL", "SX_ALL_"),
+    ("FOR_SUM", "SX_SUM_"),
+    ("FOR_MAX", "SX_MAX_"),
+    ("FOR_REDUCE2", "SX_REDUCE2_"),
+    ("FOR_TILE", "SX_TILE_"),
+];
 
 /// The steps that are left. Macros can make a short text arbitrarily long.
 struct Budget(Cell<usize>);
@@ -69,11 +81,12 @@ pub(super) struct Analysis {
 }
 
 impl Analysis {
-    pub fn of(source: &Source, text: &str) -> Self {
-        Self::of_every_branch(source, text).unwrap_or(Self { is_partial: true, ..Self::default() })
+    pub fn of(source: &Source, text: &str, version: Version) -> Self {
+        Self::of_every_branch(source, text, version)
+            .unwrap_or(Self { is_partial: true, ..Self::default() })
     }
 
-    fn of_every_branch(source: &Source, text: &str) -> Option<Self> {
+    fn of_every_branch(source: &Source, text: &str, version: Version) -> Option<Self> {
         let defines = defines_of_options(source.compiler_options())? + &source.directives();
         let mut all = lines(&defines, false);
         all.append(&mut lines(text, true));
@@ -84,10 +97,22 @@ impl Analysis {
             let words =
                 preprocess(&all, guesses, &budget).filter(|_| guesses.used <= MAX_GUESSES)?;
             budget.spend(words.len())?;
-            let (functions, are_all) = parse::functions(&words);
+            let (functions, are_all) = parse::functions(&words, version);
             let earlier = std::mem::take(&mut analysis.hazards);
             analysis.is_partial |= !are_all;
-            flow::follow(&functions, &mut analysis, &budget)?;
+            if version == Version::Two {
+                let mut found = lanes::check(&functions);
+                for function in &functions {
+                    found.extend(
+                        teams::check(function, &budget)?
+                            .map(|(at, message)| (function.name, at, message)),
+                    );
+                }
+                let hazard =
+                    |(name, at, message): (&str, _, _)| Hazard { kernel: name.into(), at, message };
+                analysis.hazards.extend(found.into_iter().map(hazard));
+            }
+            flow::follow(&functions, version, &mut analysis, &budget)?;
             // A hazard in one branch may be meant for the backends that it does no harm on.
             let earlier = HashSet::<Hazard>::from_iter(earlier);
             analysis.hazards.retain(|hazard| bits == 0 || earlier.contains(hazard));

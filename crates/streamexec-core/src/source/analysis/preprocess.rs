@@ -7,6 +7,7 @@ use super::tree::Expression;
 use super::value::fold;
 use super::words::Word;
 use crate::source::portable::Program;
+use crate::source::version::{HEADERS_2, MACRO};
 
 /// Answers for the conditions that only the backend's compiler can decide, such as
 /// `#ifdef __CUDA_ARCH__`.
@@ -84,12 +85,15 @@ impl Guesses {
 
 /// `None` for a name that a compiler or a prelude may define.
 fn is_defined(name: &str, macros: &Macros<'_>) -> Option<bool> {
-    const OF_COMPILERS: [&str; 9] =
-        ["_", "SX_", "cl_", "CL_", "M_", "FLT_", "DBL_", "FP_", "POCL_"];
+    const OF_COMPILERS: [&str; 10] =
+        ["_", "SX_", "STREAMEXEC_", "cl_", "CL_", "M_", "FLT_", "DBL_", "FP_", "POCL_"];
     let mut of_dialect = Program::DIALECT.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let may_be = OF_COMPILERS.iter().any(|start| name.starts_with(start))
         || name.starts_with(|c: char| c.is_ascii_lowercase())
         || name.len() > 1 && of_dialect.any(|word| word == name);
+    let is_of_second =
+        || ['(', ' '].iter().any(|next| HEADERS_2.contains(&format!("#define {name}{next}")));
+    let may_be = may_be || macros.has(MACRO) && is_of_second();
     if macros.has(name) { Some(true) } else { (!may_be).then_some(false) }
 }
 

@@ -3,7 +3,8 @@ use super::*;
 fn analyse(before: &str, body: &str) -> Analysis {
     let head = "KERNEL void k(float *x, float *y, const i32 *at, i64 n)";
     let text = format!("{before}\n{head} {{ {body} }}");
-    Analysis::of(&Source::portable(&text), &text)
+    let source = Source::portable(&text);
+    Analysis::of(&source, &text, Version::of(&source).unwrap())
 }
 
 const HELPERS: &str = "
@@ -177,5 +178,124 @@ fn source_that_is_not_understood_runs_in_order() {
     ] {
         let found = analyse(before, &body);
         assert!(found.needs_all_in_order() && found.hazards.is_empty(), "{before}");
+    }
+}
+
+const SECOND: &str = "#define STREAMEXEC_DIALECT 2
+    typedef f32x8 floats;
+    HELPER floats twice(floats v, float by) { return v * by; }
+    HELPER void store(float *to) { *to = 1; }";
+
+#[test]
+fn version_2_is_followed_and_its_safe_loops_run_in_lanes() {
+    for body in [
+        "FOR_TEAMS(r, 0, n) { GLOBAL float *p = y; p += r * 8; FOR(i, 0, 8) p[i] += x[i]; }",
+        "SHARED float s[8][4]; FOR_TEAMS(r, 0, 8) { FOR(i, 0, 4) s[r][i] = x[i]; ONCE y[r] = s[r][3]; }",
+        "FOR_TEAMS(r, 1, n) if (r % 2) ONCE y[r] += y[r - 1];",
+        "FOR_TEAMS(r, 0, n) { FOR(i, 0, 8) y[r * 8 + i] = 1; FOR(i, 8, 16) x[r * 8 + i] = y[r * 8 + i - 8]; }",
+        "float m = y[0]; BARRIER(); FOR_TEAMS(r, 0, 9) ONCE y[r] = m + 1;",
+        "FOR_MAX(u64, key, i, 0, n) { u64 own = MAX(key, argmax_key(x[i], i)); key = own; }",
+        "FOR_LANES_SUM(s, i, 0, n) s += to_f32x8((i32x8)(LANE << 31 >> (u32)i) * at[i]) * (x[0] * i) / 2 + .5f * (1 << 3);",
+        "FOR_TEAMS(r, GROUP_X, GROUP_X + 1) FOR(i, 0, 4) y[i] += x[i];",
+        "FOR_LANES_SUM(s, i, 0, n) { i32x8 v = (i32x8)((LANE & 0xffu) << 1 >> 2); s += to_f32x8(-v + v * 3 >> 1); }",
+        "FOR_TEAMS(r, 0, n) { if (r != 3) continue; ONCE y[0] += 1; }",
+        "FOR_TEAMS(r, 0, n) { FOR(i, r * 4, r * 4 + 4) y[i] *= 2; ONCE x[0] = 1; }",
+        "FOR_REDUCE2(SUM, float, s, MAX, float, m, i, 0, n) { s += x[i]; m = MAX(m, x[i]); } ONCE y[0] = s / m;",
+        "FOR_LANES_SUMS(s, 2, i, 0, n) { floats v[2]; UNROLL for (int r = 0; r < 2; r++) v[r] = twice(load8_f32(x), 2), s[r] -= v[r]; } ONCE y[0] = s[1];",
+        "TILE_F32(c, 16, 16); TILE_DOT(c, i, j, p, n, x[i + p], x[j]); FOR_TILE(c, i, j) y[i * n + j] += TILE_AT(c) *= 2;",
+    ] {
+        let found = analyse(SECOND, body);
+        assert!(
+            !found.is_partial && found.dependent.is_empty() && found.hazards.is_empty(),
+            "{body}"
+        );
+    }
+}
+
+#[test]
+fn what_would_differ_among_backends_in_version_2_is_named() {
+    let in_lanes = [
+        ("s += (f32x8)load8_words(at);", "only casts"),
+        ("s += to_f32x8(LANE);", "must be an i32x8, but is a u32x8"),
+        ("s += to_f32x8((i32x8)(LANE < 4));", "no operator <"),
+        ("s += load8_f32(x) * LANE;", "must have one type"),
+        ("s += x[i];", "must be an f32x8, but is a scalar"),
+        ("s += load8_f32(x + (i32)LANE);", "only casts"),
+        ("s += load8_f32(x) * x[LANE];", "an index must be a scalar"),
+        ("f32x8 v = load8_f32(x); s += v * v[0];", "no subscript"),
+        ("f32x8 v = {1}; s += v;", "the value of `v`"),
+        ("float v = load8_f32(x);", "must be a scalar"),
+        ("s += *(GLOBAL const floats *)x;", "nothing points to one"),
+        ("s += twice(s, 2);", "can only add"),
+        ("s *= 2;", "can only add"),
+        ("if (LANE) continue;", "a condition"),
+        ("n = 1;", "writes only its sums"),
+        ("s += to_f32x8(((i32x8)LANE | 0x80000000) >> 1);", "changed the type"),
+        ("i32x8 v = (i32x8)LANE; s += to_f32x8((v & 0xffu) << 24 >> 24);", "changed the type"),
+        ("i32x8 v = (i32x8)LANE; s += to_f32x8((n ? v - at[0] : v) >> 4);", "changed the type"),
+        ("s += to_f32x8((i32x8)(LANE * 2654435761 >> 20));", "changed the type"),
+        ("s += to_f32x8((i32x8)LANE * 0.5f);", "must be an i32 or a u32"),
+        ("s += to_f32x8((i32x8)(LANE + i * 8));", "must be an i32 or a u32"),
+        ("s += 0.1 * load8_f32(x);", "must be a float"),
+        ("f32x8 v = load8_f32(x); v *= at[i];", "must be a float"),
+        ("u32x8 v = LANE << 32;", "0 to 31"),
+        ("u32x8 v = LANE; v++;", "no ++"),
+        ("store(y);", "writes only its sums"),
+        ("GLOBAL float *p = x; s += load8_f32(p++);", "several times"),
+    ];
+    let others = [
+        ("float m = y[0]; FOR_TEAMS(r, 0, 9) ONCE y[r] = m + 1;", "BARRIER()"),
+        ("FOR_TEAMS(r, 1, n) ONCE y[r] = y[r - 1] + 1;", "its neighbour"),
+        ("FOR_TEAMS(r, 1, n) FOR(i, 0, 8) y[r * 8 + i] += y[(r + 1) * 8 + i];", "its neighbour"),
+        (
+            "FOR_REDUCE2(MAX, float, a, MAX, i64, b, i, 0, n) if (x[i] > a) a = x[i], b = i;",
+            "use argmax_key",
+        ),
+        ("FOR_MAX(i64, key, i, 0, n) key = MAX(key, argmax_key(x[i], i));", "only a u64"),
+        ("FOR_MAX(float, a, i, 0, n) a = x[i];", "keep the larger"),
+        ("FOR_SUM(float, a, i, 0, n) a = x[i];", "nothing but add"),
+        ("UNROLL FOR(i, 0, 4) y[i] = 0;", "plain loop"),
+        ("const int side = 16; TILE_F32(c, side, 16);", "not variables"),
+        ("f32x8 v;", "declared in a loop of lanes"),
+        (
+            "SHARED float s[4]; FOR_TEAMS(r, 0, n) { FOR(i, 0, 4) s[i] = x[r + i]; ONCE y[r] = s[3]; }",
+            "same elements of `s`",
+        ),
+        ("FOR_TEAMS(r, 0, n) { SHARED float t[4]; }", "outermost block"),
+        ("for (;;) { TILE_F32(c, 16, 16); }", "outermost block"),
+        (
+            "SHARED float s[64]; FOR_TEAMS(r, 0, 8) { if (r >= n) continue; FOR(i, 0, r + 1) s[i] = 1; ONCE y[r] = s[0]; }",
+            "same elements",
+        ),
+        (
+            "SHARED float s[4]; FOR_TEAMS(r, 0, 8) if (r < n) { for (int q = 0;; q++) if (q == r) break; ONCE s[0] += 1; }",
+            "same elements",
+        ),
+        (
+            "float t[64]; FOR(i, 0, 64) t[i] = x[i]; FOR_TEAMS(r, 0, 4) FOR(i, 0, 64) y[r * 64 + i] = t[i];",
+            "own `t`",
+        ),
+        (
+            "float t[64]; FOR(i, 0, 64) t[i] = x[i]; TILE_F32(c, 16, 16); TILE_DOT(c, i, j, p, 64, t[p], 1);",
+            "own `t`",
+        ),
+        ("float all = 0; FOR_TEAMS(r, 0, n) store(&all);", "its own `all`"),
+        ("FOR_TEAMS(r, 0, n) x += 4;", "its own `x`"),
+        ("FOR_TEAMS(r, 0, n) y[r] += 1;", "put ONCE"),
+        ("FOR_REDUCE2(SUM, float, a, MAX, float, b, i, 0, n) a += 1, b += 1;", "keep the larger"),
+        ("TILE_F32(c, 16, 16); TILE_DOT(c, i, j, p, 4, x[n++], 1);", "cannot write"),
+        ("TILE_F32(c, 16, 16); FOR_TILE(c, i, j) y[i] += TILE_AT(c);", "same element"),
+        (
+            "TILE_F32(c, 16, 16); float t = 0; FOR_TILE(c, i, j) t += TILE_AT(c); ONCE y[0] = t;",
+            "own `t`",
+        ),
+    ];
+    let in_lanes =
+        in_lanes.map(|(body, words)| (format!("FOR_LANES_SUM(s, i, 0, n) {{ {body} }}"), words));
+    for (body, words) in
+        in_lanes.into_iter().chain(others.map(|(body, words)| (body.into(), words)))
+    {
+        let found = analyse(SECOND, &body).hazards.into_iter().next().map(|hazard| hazard.message);
+        assert!(found.as_ref().is_some_and(|message| message.contains(words)), "{body}: {found:?}");
     }
 }

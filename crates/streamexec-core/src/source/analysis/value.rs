@@ -58,7 +58,12 @@ impl Sum {
 
     /// Its value in one turn of the `FOR`.
     pub fn at_turn(&self, turn: &Self) -> Self {
-        self.plus(self.factor(TURN), &turn.plus(-1, &Self::of(TURN)))
+        self.with(TURN, turn)
+    }
+
+    /// What it is where the symbol has that value.
+    pub fn with(&self, symbol: Symbol, value: &Self) -> Self {
+        self.plus(self.factor(symbol), &value.plus(-1, &Self::of(symbol)))
     }
 
     pub fn combine(&self, operator: &str, other: &Self) -> Self {
@@ -123,8 +128,8 @@ pub(super) struct Value {
     /// The parameter or shared array that it points into.
     pub memory: Option<Symbol>,
     pub divergence: Option<Divergence>,
-    /// It comes from the variable of a `FOR_SUM` or `FOR_MAX`, as the error in Kahan's summation does.
-    pub is_of_part: bool,
+    /// A bit for each of the loop's accumulators that it comes from, as the error in Kahan's summation does.
+    pub parts: u8,
     /// An address that every member loaded it from, and how many barriers had passed by then.
     pub loaded_from: Option<(Sum, usize)>,
 }
@@ -154,7 +159,7 @@ impl Value {
             varies_otherwise: self.varies_otherwise || other.varies_otherwise || hides_turn,
             memory: self.memory.or(other.memory).filter(|_| is_offset || is_difference),
             divergence: self.divergence.or(other.divergence),
-            is_of_part: self.is_of_part || other.is_of_part,
+            parts: self.parts | other.parts,
             loaded_from: self.loaded_from.clone().or_else(|| other.loaded_from.clone()),
         }
     }

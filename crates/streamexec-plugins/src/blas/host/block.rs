@@ -1,31 +1,40 @@
 //! One group's part of a product, and the types that it can have.
 
-use std::ops::{Add, Mul};
-
 use half::{bf16, f16};
+use pulp::Simd;
+use streamexec_core::bytemuck::{self, Zeroable};
+
+use super::vectors::Sum;
 
 pub(super) trait Stored: Copy + 'static {
     /// What it is added in.
-    type Sum: Copy
-        + Default
-        + PartialEq
-        + Add<Output = Self::Sum>
-        + Mul<Output = Self::Sum>
-        + 'static;
+    type Sum: Sum + Stored<Sum = Self::Sum>;
 
-    fn factor(factor: f64) -> Self::Sum;
     fn widen(self) -> Self::Sum;
     fn narrow(sum: Self::Sum) -> Self;
+
+    /// Reads as many as a vector has lanes, which must be valid.
+    #[inline(always)]
+    unsafe fn load<S: Simd>(from: *const Self) -> <Self::Sum as Sum>::Vector<S> {
+        // SAFETY: the caller's promise.
+        unsafe { load_each::<Self, S>(from) }
+    }
+}
+
+#[inline(always)]
+unsafe fn load_each<T: Stored, S: Simd>(from: *const T) -> <T::Sum as Sum>::Vector<S> {
+    let mut vector = [Zeroable::zeroed()];
+    for (at, lane) in bytemuck::cast_slice_mut(&mut vector).iter_mut().enumerate() {
+        // SAFETY: the caller's promise.
+        *lane = unsafe { *from.add(at) }.widen();
+    }
+    vector[0]
 }
 
 macro_rules! stored {
-    ($($stored:ty: $sum:ty, $widen:expr, $narrow:expr;)*) => {$(
+    ($($stored:ty: $sum:ty, $widen:expr, $narrow:expr, { $($more:item)* })*) => {$(
         impl Stored for $stored {
             type Sum = $sum;
-
-            fn factor(factor: f64) -> $sum {
-                factor as $sum
-            }
 
             #[inline(always)]
             fn widen(self) -> $sum {
@@ -36,15 +45,53 @@ macro_rules! stored {
             fn narrow(sum: $sum) -> Self {
                 $narrow(sum)
             }
+
+            $($more)*
         }
     )*};
 }
 
 stored! {
-    f32: f32, std::convert::identity, std::convert::identity;
-    f64: f64, std::convert::identity, std::convert::identity;
-    f16: f32, widen_f16, f16::from_f32;
-    bf16: f32, |x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16), bf16::from_f32;
+    f32: f32, std::convert::identity, std::convert::identity, {}
+    f64: f64, std::convert::identity, std::convert::identity, {}
+    bf16: f32, |x: bf16| f32::from_bits(u32::from(x.to_bits()) << 16), bf16::from_f32, {}
+    f16: f32, widen_f16, f16::from_f32, {
+        #[cfg(target_arch = "x86_64")]
+        #[inline(always)]
+        unsafe fn load<S: Simd>(from: *const Self) -> S::f32s {
+            // SAFETY: the caller's promise.
+            unsafe { load_f16::<S>(from) }
+        }
+    }
+}
+
+/// Vectors of 32 bytes mean AVX2, which no processor has without F16C. pulp does not enable that, so
+/// the intrinsic would be a call.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn load_f16<S: Simd>(from: *const f16) -> S::f32s {
+    use std::arch::x86_64::{__m256, _mm512_cvtph_ps};
+
+    #[inline]
+    #[target_feature(enable = "avx")]
+    unsafe fn eight(from: *const f16) -> __m256 {
+        let wide;
+        // SAFETY: it reads eight elements, which the caller has promised.
+        unsafe {
+            std::arch::asm!("vcvtph2ps {}, [{}]", out(ymm_reg) wide, in(reg) from, options(pure, readonly, nostack, preserves_flags))
+        };
+        wide
+    }
+    // SAFETY: the caller's promise, and the processor has the vectors of `S`.
+    unsafe {
+        match size_of::<S::f32s>() {
+            64 => std::mem::transmute_copy(&_mm512_cvtph_ps(
+                from.cast::<std::arch::x86_64::__m256i>().read_unaligned(),
+            )),
+            32 => std::mem::transmute_copy(&eight(from)),
+            _ => load_each::<f16, S>(from),
+        }
+    }
 }
 
 /// Unlike `half`'s own, this has no call or branch to keep a loop from being vectorised.
@@ -58,24 +105,24 @@ fn widen_f16(x: f16) -> f32 {
 
 /// Each matrix has its first element, and its steps between rows and between columns. A function
 /// that takes a block is safe if those elements are valid, and nothing else uses C's.
-pub(super) struct Block<I: Stored, O> {
+pub(super) struct Block<A, B: Stored, C> {
     pub sizes: [usize; 3],
-    pub a: (*mut I, [usize; 2]),
-    pub b: (*mut I, [usize; 2]),
-    pub c: (*mut O, [usize; 2]),
-    pub factors: [I::Sum; 2],
+    pub a: (*mut A, [usize; 2]),
+    pub b: (*mut B, [usize; 2]),
+    pub c: (*mut C, [usize; 2]),
+    pub factors: [B::Sum; 2],
 }
 
-impl<I: Stored, O: Stored<Sum = I::Sum>> Block<I, O> {
+impl<A, B: Stored, C: Stored<Sum = B::Sum>> Block<A, B, C> {
     /// Gives an element of C its sum of products.
     #[inline(always)]
-    pub unsafe fn store(&self, row: usize, column: usize, sum: I::Sum) {
+    pub unsafe fn store(&self, row: usize, column: usize, sum: B::Sum) {
         let ((start, [down, along]), [alpha, beta]) = (self.c, self.factors);
         // SAFETY: the element is the block's.
         unsafe {
             let place = start.add(row * down + column * along);
-            let is_unread = beta == I::Sum::default();
-            *place = O::narrow(if is_unread {
+            let is_unread = beta == B::Sum::default();
+            *place = C::narrow(if is_unread {
                 alpha * sum
             } else {
                 alpha * sum + beta * (*place).widen()

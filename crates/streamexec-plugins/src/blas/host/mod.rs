@@ -1,8 +1,9 @@
 //! BLAS as closures, which run on a device's own workers.
 
 mod block;
-mod one_row;
+mod few_rows;
 mod tile;
+mod vectors;
 
 use std::sync::Arc;
 
@@ -11,7 +12,9 @@ use streamexec_core::{Arg, DeviceDescription, Grid, Module, Provider, Result, St
 use streamexec_host::{CLOSURES, Closures, Group};
 
 use self::block::{Block, Stored};
-use super::product::{Blas, Product};
+use self::few_rows::MOST_ROWS;
+use self::vectors::Sum;
+use super::product::{Blas, Product, Turned};
 use crate::needs;
 
 const PARAMETERS: &str = "const void *a, const void *b, void *c, double alpha, double beta, \
@@ -36,12 +39,16 @@ impl Provider for Host {
         let named = |types| format!("gemm_{types}({PARAMETERS})");
         let closures = || {
             Closures::new()
-                .kernel(&named("f32_f32"), run::<f32, f32>)
-                .kernel(&named("f64_f64"), run::<f64, f64>)
-                .kernel(&named("f16_f16"), run::<f16, f16>)
-                .kernel(&named("f16_f32"), run::<f16, f32>)
-                .kernel(&named("bf16_bf16"), run::<bf16, bf16>)
-                .kernel(&named("bf16_f32"), run::<bf16, f32>)
+                .kernel(&named("f32_f32_f32"), run::<f32, f32, f32>)
+                .kernel(&named("f64_f64_f64"), run::<f64, f64, f64>)
+                .kernel(&named("f16_f16_f16"), run::<f16, f16, f16>)
+                .kernel(&named("f16_f16_f32"), run::<f16, f16, f32>)
+                .kernel(&named("bf16_bf16_bf16"), run::<bf16, bf16, bf16>)
+                .kernel(&named("bf16_bf16_f32"), run::<bf16, bf16, f32>)
+                .kernel(&named("f32_f16_f32"), run::<f32, f16, f32>)
+                .kernel(&named("f32_bf16_f32"), run::<f32, bf16, f32>)
+                .kernel(&named("f16_f32_f32"), run::<f16, f32, f32>)
+                .kernel(&named("bf16_f32_f32"), run::<bf16, f32, f32>)
         };
         // SAFETY: loading closures runs nothing.
         Ok(stream
@@ -51,13 +58,23 @@ impl Provider for Host {
 }
 
 impl Blas for Host {
+    fn gemm_mixed(&self, stream: &Stream, product: &Product) -> Result<()> {
+        self.gemm(stream, product)
+    }
+
     fn gemm(&self, stream: &Stream, product: &Product) -> Result<()> {
-        let (sizes @ [m, n, _], [a, b, c], steps) = product.turned();
+        let Turned {
+            sizes: sizes @ [m, n, _],
+            buffers: [a, b, c],
+            steps,
+            types: [of_a, of_b, of_c],
+        } = product.turned();
         let workers = stream.executor().description().compute_units as usize;
         // Dot products lose nothing by being shared finely, which evens out the workers.
-        let parts = if m == 1 && steps[1][0] == 1 && workers > 1 { 4 * workers } else { workers };
+        let parts =
+            if m <= MOST_ROWS && steps[1][0] == 1 && workers > 1 { 4 * workers } else { workers };
         let [height, width] = tile_size(sizes, parts.div_ceil(product.batches));
-        let kernel = self.0.kernel(&format!("gemm_{}_{}", product.input, product.output))?;
+        let kernel = self.0.kernel(&format!("gemm_{of_a}_{of_b}_{of_c}"))?;
         let first = [a.read(), b.read(), c.write(), product.alpha.into(), product.beta.into()];
         let numbers = sizes.into_iter().chain(steps.into_iter().flatten()).chain([height, width]);
         let args = Vec::from_iter(first.into_iter().chain(numbers.map(Arg::from)));
@@ -67,15 +84,19 @@ impl Blas for Host {
     }
 }
 
-/// Cuts C into about `parts` tiles that are near to square, since each packs its own operands.
+/// Cuts C into about `parts` tiles that are near to square, since each packs its own operands. A
+/// few rows stay together, so that B is read once.
 fn tile_size([m, n, k]: [usize; 3], parts: usize) -> [usize; 2] {
     let parts = parts.min((m * n).saturating_mul(k) / LEAST_WORK).max(1);
-    let down = (1..=parts).filter(|down| parts.is_multiple_of(*down));
+    let down =
+        (1..=parts).filter(|down| parts.is_multiple_of(*down) && (*down == 1 || m > MOST_ROWS));
     let down = down.min_by_key(|down| m.div_ceil(*down) + n.div_ceil(parts / down)).unwrap_or(1);
     [m.div_ceil(down), n.div_ceil(parts / down).next_multiple_of(16)]
 }
 
-fn run<I: Stored, O: Stored<Sum = I::Sum>>(group: &Group<'_>) -> Result<()> {
+fn run<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum = B::Sum>>(
+    group: &Group<'_>,
+) -> Result<()> {
     let mut numbers = [0; 14];
     for (at, number) in numbers.iter_mut().enumerate() {
         *number = group.scalar::<u64>(5 + at)? as usize;
@@ -100,20 +121,26 @@ fn run<I: Stored, O: Stored<Sum = I::Sum>>(group: &Group<'_>) -> Result<()> {
     let (batch, top, first) =
         (at / (down * across), at / across % down * height, at % across * width);
     let start = |argument| group.cells::<u8>(argument).map(|cells| cells.as_ptr().cast_mut());
-    let block = Block::<I, O> {
+    let block = Block::<A, B, C> {
         sizes: [height.min(m - top), width.min(n - first), k],
-        a: (start(0)?.cast::<I>().wrapping_add(batch * a_batch + top * a_row), [a_row, a_column]),
+        a: (start(0)?.cast::<A>().wrapping_add(batch * a_batch + top * a_row), [a_row, a_column]),
         b: (
-            start(1)?.cast::<I>().wrapping_add(batch * b_batch + first * b_column),
+            start(1)?.cast::<B>().wrapping_add(batch * b_batch + first * b_column),
             [b_row, b_column],
         ),
         c: (
-            start(2)?.cast::<O>().wrapping_add(batch * c_batch + top * c_row + first * c_column),
+            start(2)?.cast::<C>().wrapping_add(batch * c_batch + top * c_row + first * c_column),
             [c_row, c_column],
         ),
-        factors: [I::factor(group.scalar(3)?), I::factor(group.scalar(4)?)],
+        factors: [B::Sum::of(group.scalar(3)?), B::Sum::of(group.scalar(4)?)],
     };
     // SAFETY: the block is this group's own part of a product that has been checked.
-    unsafe { if m == 1 { one_row::multiply(&block) } else { tile::multiply(&block) } };
+    unsafe {
+        if block.sizes[0] <= MOST_ROWS {
+            few_rows::multiply(&block)
+        } else {
+            tile::multiply(&block)
+        }
+    };
     Ok(())
 }

@@ -8,6 +8,7 @@ use crate::source::signature::ScalarType;
 #[derive(Clone, Copy, Default)]
 pub(super) struct Specifiers {
     shape: Option<Shape>,
+    pub number: Option<ScalarType>,
     is_typedef: bool,
     is_kernel: bool,
     is_static: bool,
@@ -44,7 +45,7 @@ impl<'a> Parser<'a> {
     }
 
     pub(super) fn specifiers(&mut self) -> Option<Specifiers> {
-        let mut found = Specifiers::default();
+        let (mut found, mut spelling) = (Specifiers::default(), Vec::new());
         while self.starts_type(0) {
             if found.shape.is_some() && self.meaning(self.peek(0)).is_some() {
                 break;
@@ -59,10 +60,14 @@ impl<'a> Parser<'a> {
                 word if is_qualifier(word) => {}
                 word => match self.meaning(word) {
                     Some(Meaning::Type(shape)) => found.shape = Some(shape),
-                    _ => found.shape = Some(Shape::Scalar),
+                    _ => {
+                        found.shape = Some(Shape::Scalar);
+                        spelling.push(word);
+                    }
                 },
             }
         }
+        found.number = ScalarType::from_c(&spelling.join(" "));
         found.shape.map(|_| found)
     }
 
@@ -87,10 +92,15 @@ impl<'a> Parser<'a> {
     pub(super) fn declarator(&mut self, specifiers: Specifiers) -> Option<Variable<'a>> {
         let mut shape = specifiers.shape?;
         while self.peek(0) == "*" || is_qualifier(self.peek(0)) {
-            shape = if self.next()?.text == "*" { Shape::Pointer } else { shape };
+            shape = match (&*self.next()?.text, shape) {
+                ("*", Shape::Vector(_) | Shape::VectorPointer) => Shape::VectorPointer,
+                ("*", _) => Shape::Pointer,
+                _ => shape,
+            };
         }
         let is_shared = specifiers.is_static || specifiers.is_shared && shape != Shape::Pointer;
-        let mut variable = Variable { name: "", shape, dimensions: 0, is_shared };
+        let (at, number) = (self.rest.first()?.at, specifiers.number);
+        let mut variable = Variable { name: "", at, shape, number, dimensions: 0, is_shared };
         let is_inner = self.peek(0) == "(" && self.peek(1) == "*";
         if is_inner {
             self.next()?;
@@ -140,7 +150,7 @@ impl<'a> Parser<'a> {
         while !self.eat(";") {
             let variable = self.declarator(specifiers).filter(|it| !it.name.is_empty())?;
             if self.eat("(") {
-                return self.scoped(|this| this.function(variable.name, specifiers.is_kernel));
+                return self.scoped(|this| this.function(variable, specifiers.is_kernel));
             } else if specifiers.is_typedef {
                 self.add_type(variable);
             } else if self.eat("=") {
@@ -153,13 +163,18 @@ impl<'a> Parser<'a> {
     }
 
     /// From the first parameter on. A prototype is no function.
-    fn function(&mut self, name: &'a str, is_kernel: bool) -> Option<Option<Function<'a>>> {
-        (self.variables, self.assigned, self.jumps) = Default::default();
+    fn function(
+        &mut self,
+        Variable { name, at, shape: result, .. }: Variable<'a>,
+        is_kernel: bool,
+    ) -> Option<Option<Function<'a>>> {
+        (self.variables, self.assigned, self.mistakes, self.jumps) = Default::default();
         while !self.eat(")") {
             let specifiers = self.specifiers()?;
             let mut parameter = self.declarator(specifiers)?;
             if std::mem::take(&mut parameter.dimensions) > 0 {
-                parameter.shape = Shape::Pointer;
+                parameter.shape =
+                    parameter.shape.lanes().map_or(Shape::Pointer, |_| Shape::VectorPointer);
             }
             self.add_variable(Variable { is_shared: false, ..parameter });
             self.eat(",");
@@ -170,6 +185,17 @@ impl<'a> Parser<'a> {
         let (parameters, body) = (self.variables.len(), self.statement()?);
         let (variables, assigned) =
             (std::mem::take(&mut self.variables), std::mem::take(&mut self.assigned));
-        Some(Some(Function { name, is_kernel, variables, parameters, assigned, body }))
+        let mistakes = std::mem::take(&mut self.mistakes);
+        Some(Some(Function {
+            name,
+            at,
+            is_kernel,
+            result,
+            variables,
+            parameters,
+            assigned,
+            body,
+            mistakes,
+        }))
     }
 }

@@ -1,8 +1,9 @@
 //! Expressions, by precedence.
 
 use super::{Meaning, Parser};
-use crate::source::analysis::tree::{COMPOUND_LITERAL, Expression, Shape};
+use crate::source::analysis::tree::{COMPOUND_LITERAL, Expression, Shape, Variable};
 use crate::source::analysis::words::integer;
+use crate::source::version::Version;
 
 /// The binary operators, from the loosest.
 const LEVELS: [&[&str]; 10] = [
@@ -23,6 +24,15 @@ fn integer_box<'a>(value: i64) -> Box<Expression<'a>> {
     Box::new(Expression::Integer(value))
 }
 
+fn typed<'a>(text: &str, value: i64) -> Expression<'a> {
+    let is_unsigned = text.contains(['u', 'U']) || text.starts_with('0') && value > i32::MAX.into();
+    let most = if is_unsigned { u32::MAX.into() } else { i32::MAX.into() };
+    match text.contains(['l', 'L']) || value > most {
+        false if !is_unsigned => Expression::Integer(value),
+        is_long => Expression::Literal { value, is_long },
+    }
+}
+
 impl<'a> Parser<'a> {
     fn assign(
         &mut self,
@@ -39,6 +49,9 @@ impl<'a> Parser<'a> {
 
     /// `++` or `--`.
     fn step(&mut self, word: &str, place: Expression<'a>, at: usize) -> Expression<'a> {
+        if place.root().is_some_and(|(id, _)| self.variables[id].shape.lanes().is_some()) {
+            self.mistakes.push((at, "a vector has no ++ or --; use += or -="));
+        }
         self.assign(if word == "++" { "+=" } else { "-=" }, place, Expression::Integer(1), at)
     }
 
@@ -114,6 +127,7 @@ impl<'a> Parser<'a> {
             return self.cast();
         }
         let word = self.next()?;
+        let is_second = self.version == Version::Two;
         let mut operand = || self.nested(Self::unary).map(Box::new);
         let primary = match &*word.text {
             operator @ ("+" | "-" | "~") => {
@@ -131,12 +145,15 @@ impl<'a> Parser<'a> {
                 }
                 Expression::Other("sizeof")
             }
+            "TILE_AT" if is_second => self.brackets().map(|_| Expression::TileElement)?,
             "(" => self.expression().filter(|_| self.eat(")"))?,
             text => match self.meaning(text) {
                 Some(Meaning::Variable(id)) => Expression::Variable(id, word.at),
                 _ if word.is_identifier() && self.eat("(") => self.call(text)?,
                 _ if text.contains(|c: char| c.is_ascii_alphanumeric() || "_\"'".contains(c)) => {
-                    integer(text).map_or(Expression::Other(text), Expression::Integer)
+                    integer(text).map_or(Expression::Other(text), |value| {
+                        if is_second { typed(text, value) } else { Expression::Integer(value) }
+                    })
                 }
                 _ => return None,
             },
@@ -156,14 +173,30 @@ impl<'a> Parser<'a> {
     fn cast(&mut self) -> Option<Expression<'a>> {
         self.expect("(")?;
         let specifiers = self.specifiers()?;
-        let shape = self.declarator(specifiers).filter(|_| self.eat(")"))?.shape;
+        let to = self.declarator(specifiers).filter(|_| self.eat(")"))?;
         if self.peek(0) == "{" {
             let literal = Expression::Call(COMPOUND_LITERAL, vec![self.initialiser()?]);
-            return self.postfix(literal);
+            return self.postfix(if to.shape.lanes().is_some() {
+                self.converted(&to, literal)
+            } else {
+                literal
+            });
         }
         let operand = self.nested(Self::unary)?;
         // Offsets from a pointer of another type count other elements.
-        Some(if shape == Shape::Pointer { Expression::Call("(*)", vec![operand]) } else { operand })
+        Some(if to.shape == Shape::Pointer {
+            Expression::Call("(*)", vec![operand])
+        } else {
+            self.converted(&to, operand)
+        })
+    }
+
+    fn converted(&self, to: &Variable<'a>, operand: Expression<'a>) -> Expression<'a> {
+        if self.version == Version::Two {
+            Expression::Cast(to.shape, to.number, operand.into())
+        } else {
+            operand
+        }
     }
 
     fn postfix(&mut self, mut left: Expression<'a>) -> Option<Expression<'a>> {

@@ -1,6 +1,7 @@
 //! A parser for the C that kernels are written in. It gives `None` for what it does not know, and
 //! leaves the reporting of errors to the backend's compiler.
 
+mod constructs;
 mod declarations;
 mod expressions;
 mod statements;
@@ -8,8 +9,9 @@ mod statements;
 use std::collections::HashMap;
 
 use super::MAX_DEPTH;
-use super::tree::{Function, Id, Shape, Variable};
+use super::tree::{Function, Id, Lanes, Shape, Variable};
 use super::words::Word;
+use crate::source::version::Version;
 
 #[derive(Clone, Copy)]
 enum Meaning {
@@ -19,6 +21,7 @@ enum Meaning {
 
 pub(super) struct Parser<'a> {
     rest: &'a [Word<'a>],
+    version: Version,
     depth: usize,
     /// The depth of the deepest node since the innermost `nested` began.
     deepest: usize,
@@ -30,12 +33,19 @@ pub(super) struct Parser<'a> {
     variables: Vec<Variable<'a>>,
     /// The variable of each assignment so far in that function.
     assigned: Vec<Id>,
+    mistakes: Vec<(usize, &'static str)>,
     jumps: statements::Jumps,
 }
 
 /// The functions that the words define, and whether those are all.
-pub(super) fn functions<'a>(words: &'a [Word<'a>]) -> (Vec<Function<'a>>, bool) {
-    let (mut parser, mut found, mut are_all) = (Parser::new(words), Vec::new(), true);
+pub(super) fn functions<'a>(words: &'a [Word<'a>], version: Version) -> (Vec<Function<'a>>, bool) {
+    let (mut parser, mut found, mut are_all) =
+        (Parser { version, ..Parser::new(words) }, Vec::new(), true);
+    if version == Version::Two {
+        for (name, lanes) in [("f32x8", Lanes::F32), ("i32x8", Lanes::I32), ("u32x8", Lanes::U32)] {
+            parser.bind(name, Meaning::Type(Shape::Vector(lanes)));
+        }
+    }
     while !parser.rest.is_empty() {
         let (start, names) = (parser.rest, parser.declared.len());
         match parser.item() {
@@ -54,8 +64,19 @@ pub(super) fn functions<'a>(words: &'a [Word<'a>]) -> (Vec<Function<'a>>, bool) 
 
 impl<'a> Parser<'a> {
     pub fn new(words: &'a [Word<'a>]) -> Self {
-        let (meanings, declared, variables, assigned, jumps) = Default::default();
-        Self { rest: words, depth: 0, deepest: 0, meanings, declared, variables, assigned, jumps }
+        let (meanings, declared, variables, assigned, mistakes, jumps) = Default::default();
+        Self {
+            rest: words,
+            version: Version::One,
+            depth: 0,
+            deepest: 0,
+            meanings,
+            declared,
+            variables,
+            assigned,
+            mistakes,
+            jumps,
+        }
     }
 
     fn peek(&self, ahead: usize) -> &'a str {

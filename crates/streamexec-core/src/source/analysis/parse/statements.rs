@@ -1,15 +1,15 @@
-//! C's statements, and the dialect's constructs.
+//! Statements.
 
 use super::Parser;
-use crate::source::analysis::tree::{Expression, For, SWITCH, Shape, Statement, Variable};
-use crate::source::analysis::words::Word;
+use crate::source::analysis::tree::{Expression, SWITCH, Statement};
+use crate::source::version::Version;
 
 /// Which jumps would leave a construct from here.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Jumps {
-    by_return: bool,
-    by_break: bool,
-    by_continue: bool,
+    pub by_return: bool,
+    pub by_break: bool,
+    pub by_continue: bool,
 }
 
 const NOTHING: Statement<'_> = Statement::Block(Vec::new());
@@ -19,7 +19,7 @@ impl<'a> Parser<'a> {
         self.nested(Self::any_statement)
     }
 
-    fn body(&mut self, jumps: Jumps) -> Option<Statement<'a>> {
+    pub(super) fn body(&mut self, jumps: Jumps) -> Option<Statement<'a>> {
         let outer = std::mem::replace(&mut self.jumps, jumps);
         self.scoped(Self::statement).inspect(|_| self.jumps = outer)
     }
@@ -35,7 +35,7 @@ impl<'a> Parser<'a> {
     }
 
     /// An expression that may be left out, and the word that ends it.
-    fn expression_until(&mut self, end: &str) -> Option<Expression<'a>> {
+    pub(super) fn expression_until(&mut self, end: &str) -> Option<Expression<'a>> {
         if self.eat(end) {
             Some(Expression::Integer(1))
         } else {
@@ -52,6 +52,7 @@ impl<'a> Parser<'a> {
             return self.declaration();
         }
         let (start, word) = (self.rest, self.next()?);
+        let is_second = self.version == Version::Two;
         Some(match &*word.text {
             "{" => self.scoped(|this| {
                 let mut all = Vec::new();
@@ -111,44 +112,26 @@ impl<'a> Parser<'a> {
                 Statement::Once(word.at, body.into())
             }
             "FOR" | "FOR_ALL" | "FOR_SUM" | "FOR_MAX" => Statement::For(self.construct(word)?),
+            "FOR_REDUCE2" | "FOR_LANES_SUM" | "FOR_LANES_SUMS" if is_second => {
+                Statement::For(self.construct(word)?)
+            }
+            "FOR_TEAMS" if is_second => Statement::Teams(self.construct(word)?),
+            "FOR_TILE" if is_second => Statement::For(self.over_tile(word)?),
+            "TILE_DOT" | "TILE_DOT_NT" | "TILE_DOT_TN" | "TILE_DOT_TT" if is_second => {
+                Statement::For(self.over_tile(word).filter(|_| self.eat(";"))?)
+            }
+            "TILE_F32" if is_second => self.tile()?,
+            "UNROLL" if is_second => {
+                if !matches!(self.peek(0), "for" | "while" | "do") {
+                    self.mistakes.push((word.at, "UNROLL goes before a plain loop, such as `for`"));
+                }
+                self.statement()?
+            }
             _ if word.is_identifier() && self.eat(":") => NOTHING,
             _ => {
                 self.rest = start;
                 Statement::Expression(self.expression_until(";")?)
             }
-        })
-    }
-
-    fn construct(&mut self, word: &'a Word<'a>) -> Option<Box<For<'a>>> {
-        let scalar =
-            |name| Variable { name, shape: Shape::Scalar, dimensions: 0, is_shared: false };
-        self.expect("(")?;
-        let mut accumulator = None;
-        if matches!(&*word.text, "FOR_SUM" | "FOR_MAX") {
-            self.specifiers().filter(|_| self.eat(","))?;
-            let name = self.identifier().filter(|_| self.eat(","))?;
-            accumulator = Some(self.add_variable(scalar(name)));
-        }
-        let name = self.identifier().filter(|_| self.eat(","))?;
-        let begin = match &*word.text {
-            "FOR_ALL" => Expression::Integer(0),
-            _ => self.assignment().filter(|_| self.eat(","))?,
-        };
-        let end = self.expression_until(")")?;
-        self.scoped(|this| {
-            let index = this.add_variable(scalar(name));
-            let body = this.body(Jumps { by_return: true, by_break: true, by_continue: false })?;
-            let (at, spelt_at) = (word.at, word.spelt_at);
-            Some(Box::new(For {
-                word: &word.text,
-                at,
-                spelt_at,
-                accumulator,
-                index,
-                begin,
-                end,
-                body,
-            }))
         })
     }
 }

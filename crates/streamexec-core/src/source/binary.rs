@@ -1,0 +1,115 @@
+//! Portable source once it has been compiled, as bytes that a program can store and ship.
+//!
+//! They are `MAGIC`, a 16-byte checksum of the rest, one line of JSON, and the backend's code.
+
+use serde_json::{Value, json};
+use twox_hash::XxHash3_128;
+
+use super::declaration::Declaration;
+use super::format::Format;
+use super::input::Source;
+use super::portable::c_type;
+use crate::error::{Error, ErrorKind, Result, invalid};
+
+/// Its last byte is the format's version.
+const MAGIC: &[u8; 9] = b"sxbinary\x01";
+
+/// A backend's compiled code, with what is known only from its portable source.
+///
+/// A backend that declares [`Format::PORTABLE_BINARY`] gives one from
+/// [`Module::binary`](crate::backend::Module::binary). It is also sent portable source while its
+/// compiler is missing, which it can answer from the [cache](crate::backend::load_cached).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PortableBinary {
+    /// The name of the backend whose code it is.
+    pub backend: String,
+    /// What the code needs of a device, in the backend's own words.
+    pub target: String,
+    /// The members of a group that it was compiled for.
+    pub members: u32,
+    /// Its kernels.
+    pub declarations: Vec<Declaration>,
+    /// The code.
+    pub code: Vec<u8>,
+}
+
+impl PortableBinary {
+    /// One with these fields.
+    pub fn new(
+        backend: &str,
+        target: String,
+        members: u32,
+        declarations: Vec<Declaration>,
+        code: Vec<u8>,
+    ) -> Self {
+        Self { backend: backend.into(), target, members, declarations, code }
+    }
+
+    /// As source in the format [`Format::PORTABLE_BINARY`].
+    pub fn to_source(&self) -> Source {
+        let spelt = |Declaration { name, parameters }: &Declaration| {
+            let each = parameters
+                .iter()
+                .map(|it| format!("{} {}", c_type(it.kind, false).replace("sx_", ""), it.name));
+            format!("{name}({})", Vec::from_iter(each).join(", "))
+        };
+        let Self { backend, target, members, declarations, code } = self;
+        let kernels = Vec::from_iter(declarations.iter().map(spelt));
+        let head =
+            json!({ "backend": backend, "kernels": kernels, "members": members, "target": target });
+        let body = [head.to_string().as_bytes(), b"\n", code].concat();
+        let checksum = XxHash3_128::oneshot(&body).to_le_bytes();
+        Source::binary(Format::PORTABLE_BINARY, [MAGIC, &checksum[..], &body].concat())
+    }
+
+    /// Reads one for the backend of this name.
+    ///
+    /// # Errors
+    /// The bytes are damaged or another backend's, or the source asks for what only a compiler can do.
+    pub fn read(source: &Source, backend: &str) -> Result<Self> {
+        let refused = |cause: String| {
+            Error::new(ErrorKind::Compile, cause)
+                .with_fix("compile the source again on such a device")
+        };
+        let (bytes, name) = (source.as_binary()?, &MAGIC[..8]);
+        let binary = match bytes.strip_prefix(MAGIC) {
+            Some(rest) => Self::parse(rest)
+                .ok_or_else(|| refused("the binary is damaged or cut short".into()))?,
+            None if bytes.starts_with(name) => {
+                return Err(refused("the binary is of a later release".into()));
+            }
+            None => {
+                return Err(refused(
+                    "the bytes are not from Module::binary of portable source".into(),
+                ));
+            }
+        };
+        if binary.backend != backend {
+            return Err(refused(format!("the binary is for {}, not {backend}", binary.backend)));
+        }
+        let asks_for_more = !source.defines().is_empty() || !source.compiler_options().is_empty();
+        if asks_for_more || source.members().is_some_and(|members| members != binary.members) {
+            return Err(invalid!(
+                "a binary keeps the defines, options and members that it was compiled with"
+            ));
+        }
+        Ok(binary)
+    }
+
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let (checksum, body) = bytes.split_first_chunk()?;
+        (XxHash3_128::oneshot(body).to_le_bytes() == *checksum).then_some(())?;
+        let mut parts = body.splitn(2, |byte| *byte == b'\n');
+        let head: Value = serde_json::from_slice(parts.next()?).ok()?;
+        let kernels =
+            head["kernels"].as_array()?.iter().map(|it| Declaration::parse(it.as_str()?).ok());
+        Some(Self {
+            backend: head["backend"].as_str()?.into(),
+            target: head["target"].as_str()?.into(),
+            members: head["members"].as_u64()?.try_into().ok()?,
+            declarations: kernels.collect::<Option<_>>()?,
+            code: parts.next()?.into(),
+        })
+    }
+}

@@ -1,0 +1,62 @@
+/* Version 2: those of version 1's functions that a CPU would call in libm, one element at a time.
+ * It follows maths.h. */
+#if defined SX_SIMD && !defined SX_MATHS_2
+/* The fraction of x / 2 pi, for any float. Each part of the constant but the last has 29 bits, so its
+ * product with x is exact, and so is what is left of that without its whole turns. */
+HELPER double sx_fraction(double turns) { return turns - __builtin_rint(turns); }
+HELPER double sx_sine_of_turns(double x, double phase) {
+    double a = sx_fraction(x * 0x1.45f306dp-3), b = sx_fraction(x * 0x1.9391054p-32);
+    double c = sx_fraction(x * 0x1.4fe13abp-61), d = sx_fraction(x * 0x1.d1f534dp-90);
+    double e = sx_fraction(x * 0x1.b81b6c5p-119), f = x * 0x1.5993c439041fep-150;
+    /* The nearest zero is taken out before the small parts are added, which keeps their bits. */
+    double zero = 0.5 * __builtin_rint(2 * (a + b + c + d + e + phase));
+    double r = 6.283185307179586 * (a - (zero - phase) + b + c + d + e + f), s = r * r;
+    double series = 1.0 / 362880 + s * (-1.0 / 39916800 + s * (1.0 / 6227020800.0));
+    series = r + r * s * (-1.0 / 6 + s * (1.0 / 120 + s * (-1.0 / 5040 + s * series)));
+    return sx_fraction(zero) == 0 ? series : -series;
+}
+HELPER float sx_sinf(float x) {
+    return f32_from_bits(f32_bits((float)sx_sine_of_turns(fabsf(x), 0)) ^ (f32_bits(x) & 0x80000000u));
+}
+HELPER float sx_cosf(float x) { return (float)sx_sine_of_turns(x, 0.25); }
+
+/* 2^(y log2 |x|), whose exponent needs a double's digits. */
+HELPER float sx_powf(float x, float y) {
+    float size = fabsf(x);
+    double f = sx_log_f(size), s = f / (2 + f), z = s * s;
+    double series = 1 + z * (1.0 / 3 + z * (1.0 / 5 + z * (1.0 / 7 + z * (1.0 / 9 + z * (1.0 / 11)))));
+    double exponent = y * (sx_log_or_special(size, sx_log_n(size)) + 2.8853900817779268 * s * series);
+    exponent = exponent < -152 ? -152 : exponent > 129 ? 129 : exponent;
+    double n = __builtin_rint(exponent);
+    float power = sx_scale(sx_exp2_fraction((float)(exponent - n)), SX_ROUNDER + (float)n);
+    power = ((y == 0) | (size == 1)) ? 1.0f : power;
+    float whole = __builtin_rintf(y), half = 0.5f * y;
+    power = ((whole == y) & (__builtin_rintf(half) != half)) ? sx_copysignf(power, x) : power;
+    return ((whole != y) & (x < 0) & (x > -INFINITY)) ? NAN : power;
+}
+
+/* Both polynomials are Chebyshev fits: of erf(x) / x - 1 up to 1, and of ln erfc(x) from there to 4. */
+HELPER float sx_erff(float x) {
+    float size = fabsf(x), s = x * x, t = sx_clamp(size, 1.0f, 4.0f) - 1.0f;
+    float near = -0.026854212f + s * (0.00518908742f + s * (-0.000801686429f + s * 7.87587506e-05f));
+    near = 0.128379166f + s * (-0.376126267f + s * (0.112835947f + s * near));
+    float far = 0.00973253801f + t * (-0.00180944884f + t * (0.00022403049f + t * -1.32723618e-05f));
+    far = -1.84960584f + t * (-2.63895347f + t * (-0.843204155f + t * (-0.0413113347f + t * far)));
+    return sx_copysignf(size < 1.0f ? size + size * near : 1.0f - expf(far), x);
+}
+
+HELPER float sx_simd_tanf(float x) { return sx_sinf(x) / sx_cosf(x); }
+
+#undef logf
+#undef sinf
+#undef cosf
+#undef tanf
+#undef powf
+#undef erff
+#define logf(x) sx_logf(x)
+#define sinf(x) sx_sinf(x)
+#define cosf(x) sx_cosf(x)
+#define tanf(x) sx_simd_tanf(x)
+#define powf(x, y) sx_powf(x, y)
+#define erff(x) sx_erff(x)
+#endif

@@ -1,0 +1,78 @@
+//! BLAS for any device that compiles portable source.
+
+mod plan;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use streamexec_core::{
+    Arg, DeviceDescription, Executor, Format, Grid, Kernel, Provider, Result, ScalarType, Stream,
+};
+
+use self::plan::Plan;
+use super::product::{Blas, Product, Turned};
+use crate::needs;
+
+/// A device's kernels. Each is compiled when it is first needed.
+pub(super) struct Portable(Mutex<HashMap<Plan, Kernel>>, Executor);
+
+impl Provider for Portable {
+    type Kind = dyn Blas;
+    const NAME: &str = "portable";
+    const RANK: i32 = 0;
+
+    fn check(_: &str, device: &DeviceDescription) -> Result<()> {
+        needs::format(device, &Format::PORTABLE)
+    }
+
+    fn create(stream: &Stream) -> Result<Arc<dyn Blas>> {
+        Ok(stream
+            .executor()
+            .lasting_resource(|executor| Ok(Self(Mutex::default(), executor.clone())))?)
+    }
+}
+
+impl Portable {
+    fn kernel(&self, plan: Plan) -> Result<Kernel> {
+        if let Some(known) = self.0.lock().get(&plan) {
+            return Ok(known.clone());
+        }
+        // SAFETY: the source is our own.
+        let kernel = unsafe { self.1.compile(plan.source())? }.kernel("gemm")?;
+        Ok(self.0.lock().entry(plan).or_insert(kernel).clone())
+    }
+}
+
+impl Blas for Portable {
+    fn gemm_mixed(&self, stream: &Stream, product: &Product) -> Result<()> {
+        self.gemm(stream, product)
+    }
+
+    fn gemm(&self, stream: &Stream, product: &Product) -> Result<()> {
+        let Turned { sizes: sizes @ [m, n, _], buffers: [a, b, c], steps, types } =
+            product.turned();
+        let plan =
+            Plan::new(stream.executor().description(), [m, n], product.batches, types, steps);
+        let (kernel, groups) =
+            (self.kernel(plan)?, m.div_ceil(plan.part[0]) * n.div_ceil(plan.part[1]));
+        // As arrays, so that they suit a parameter of any type.
+        let [a, b, c] = [a.cast::<[u8; 1]>()?, b.cast()?, c.cast()?];
+        let factors = [product.alpha, product.beta].map(|factor| match product.input {
+            ScalarType::F64 => Arg::from(factor),
+            _ => Arg::from(factor as f32),
+        });
+        let numbers = sizes.into_iter().chain(steps.into_iter().flatten()).map(Arg::from);
+        let args = [a.read(), b.read(), c.write()].into_iter().chain(factors).chain(numbers);
+        let (all, most) = (
+            groups * product.batches,
+            stream.executor().description().limits.max_groups[0].max(1) as usize,
+        );
+        (0..all).step_by(most).try_for_each(|skipped| {
+            let (grid, args) =
+                (Grid::groups(most.min(all - skipped)), args.clone().chain([skipped.into()]));
+            // SAFETY: a product's elements lie within its buffers, and each of C's has one group.
+            unsafe { stream.launch(&kernel, grid, Vec::from_iter(args)) }
+        })
+    }
+}
