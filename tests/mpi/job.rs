@@ -12,6 +12,18 @@ pub fn mpirun(ranks: usize) -> Command {
     command
 }
 
+/// Adds the words that run the calling test again.
+pub fn same_test(launcher: &mut Command) -> &mut Command {
+    launcher.arg(std::env::current_exe().unwrap());
+    launcher.args(["--exact", "--include-ignored", "--nocapture"]);
+    launcher.arg(std::thread::current().name().unwrap())
+}
+
+/// If this process is a rank, what its test has given it.
+pub fn rank_argument() -> Option<String> {
+    std::env::var(ARGUMENT).ok()
+}
+
 pub struct Job {
     pub has_succeeded: bool,
     pub said: String,
@@ -47,15 +59,21 @@ impl Job {
         argument: &str,
         rank: impl FnOnce(&str) -> streamexec::Result<()>,
     ) -> Self {
-        if let Ok(argument) = std::env::var(ARGUMENT) {
-            rank(&argument).unwrap();
-            println!("\nthe rank is done");
-            std::process::exit(0);
+        if let Some(argument) = rank_argument() {
+            Self::be_rank(|| rank(&argument));
         }
-        let test = std::thread::current().name().unwrap().to_owned();
-        let mut command = mpirun(ranks);
-        command.arg(std::env::current_exe().unwrap()).args(["--exact", "--nocapture", &test]);
-        let job = Self::of(command.env(ARGUMENT, argument));
+        Self::of_ranks(mpirun(ranks), ranks, argument)
+    }
+
+    pub fn be_rank(rank: impl FnOnce() -> streamexec::Result<()>) -> ! {
+        rank().unwrap();
+        println!("\nthe rank is done");
+        std::process::exit(0);
+    }
+
+    /// Has a launcher start the calling test as so many ranks.
+    pub fn of_ranks(mut launcher: Command, ranks: usize, argument: &str) -> Self {
+        let job = Self::of(same_test(&mut launcher).env(ARGUMENT, argument));
         let done = job.said.matches("the rank is done").count();
         Self { has_succeeded: job.has_succeeded && done == ranks, ..job }
     }

@@ -163,6 +163,7 @@ fn the_forms_for_sub_groups_warps_vnni_and_neon_compile_to_their_instructions() 
         include_str!("../../crates/streamexec-opencl/src/keywords.h"),
     );
     let host = concat!(
+        include_str!("../../crates/streamexec-host/src/c/export.h"),
         include_str!("../../crates/streamexec-host/src/c/base.h"),
         include_str!("../../crates/streamexec-host/src/c/prelude.h"),
         include_str!("../../crates/streamexec-host/src/c/prelude_2.h"),

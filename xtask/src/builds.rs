@@ -27,12 +27,12 @@ pub fn each_feature() -> Result<()> {
     Ok(())
 }
 
-/// Nothing is linked or run.
 pub fn each_target() -> Result<()> {
     run(Command::new("rustup").args(["target", "add"]).args(TARGETS))?;
-    TARGETS.iter().try_for_each(|target| {
-        run(&mut cargo(&format!(
-            "clippy --package streamexec-cli --target {target} -- -D warnings"
-        )))
-    })
+    TARGETS.into_iter().try_for_each(type_check)
+}
+
+/// Nothing is linked or run.
+pub fn type_check(target: &str) -> Result<()> {
+    run(&mut cargo(&format!("clippy --package streamexec-cli --target {target} -- -D warnings")))
 }

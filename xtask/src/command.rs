@@ -33,6 +33,18 @@ pub fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
 }
 
+/// A new one of this name under `target`.
+pub fn empty_folder(name: &str) -> Result<PathBuf> {
+    let folder = root().join("target").join(name);
+    _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(&folder)?;
+    Ok(folder.canonicalize()?)
+}
+
+pub fn is_root() -> bool {
+    Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n")
+}
+
 /// A `RUSTDOC` that writes JSON, and checks which error a `compile_fail` sample gives.
 pub fn unstable_rustdoc() -> PathBuf {
     root().join("xtask/src/rustdoc.sh")
@@ -90,7 +102,8 @@ pub fn artifacts(words: &str) -> Result<BTreeMap<String, PathBuf>> {
         output(&mut cargo(&format!("build --message-format json-render-diagnostics {words}")))?;
     let artifact = |message: Value| {
         let mut files = message["filenames"].as_array()?.iter().filter_map(Value::as_str);
-        let file = message["executable"].as_str().or(files.find(|file| file.ends_with(".so")))?;
+        let library = files.find(|file| file.ends_with(".so") || file.ends_with(".dll"));
+        let file = message["executable"].as_str().or(library)?;
         Some((message["target"]["name"].as_str()?.to_owned(), file.into()))
     };
     let messages = serde_json::Deserializer::from_str(&built).into_iter();

@@ -5,11 +5,14 @@ mod bench;
 mod builds;
 mod bundle;
 mod command;
+mod compilers;
 mod llama_cpp;
 mod needs;
 mod package;
+mod parts;
 mod sanitize;
 mod stress;
+mod systems;
 mod test;
 
 use anyhow::Result;
@@ -46,6 +49,19 @@ enum Task {
         #[arg(long, default_value_t = 10_000_000)]
         commands: u64,
     },
+    /// Build every kernel with NVIDIA's, Intel's and AMD's compilers, and run the suite on more drivers
+    Compilers {
+        /// Run only these
+        parts: Vec<compilers::Part>,
+        /// Build only the sources whose names and macros contain this
+        #[arg(long, value_name = "TEXT")]
+        kernels: Option<String>,
+    },
+    /// Run on AArch64 under qemu, on Windows under Wine, over a network, and under torchrun and Slurm
+    Systems {
+        /// Run only these
+        parts: Vec<systems::Part>,
+    },
     /// Compare the public API with its snapshot
     Api {
         /// Write the snapshot anew
@@ -65,6 +81,10 @@ fn main() -> Result<()> {
             needs::install(&[needs::MPI]);
             api::compare(update)
         }
+        Task::Compilers { parts, kernels } => {
+            compilers::check(&parts, &kernels.unwrap_or_default())
+        }
+        Task::Systems { parts } => systems::check(&parts),
         Task::PackageTest => package::test(),
         Task::Model { schedules } => stress::model(schedules),
         Task::Sanitize { tool } => sanitize::all(tool),

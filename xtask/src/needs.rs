@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
-use crate::command::{MPICC, artifacts, cargo, output, root, run, succeeds};
+use crate::command::{MPICC, artifacts, cargo, is_root, output, root, run, succeeds};
 use crate::llama_cpp;
 
 pub const POCL_ICD: &str = "/etc/OpenCL/vendors/pocl.icd";
@@ -16,14 +16,18 @@ pub struct Need {
     pub name: &'static str,
     /// What cannot run without it.
     pub suites: &'static str,
-    is_present: fn() -> bool,
-    source: Source,
+    pub is_present: fn() -> bool,
+    pub source: Source,
 }
 
 #[derive(Clone, Copy)]
-enum Source {
+pub enum Source {
     Apt(&'static str),
     Rustup(&'static str),
+    /// The standard library for another system.
+    RustTarget(&'static str),
+    /// Packages of conda-forge with all that they need, into a `conda_folder`.
+    Conda(&'static str, &'static str),
     /// Wheels from PyPI, into `nvrtc_folder`.
     Wheels(&'static [(&'static str, &'static str)]),
     /// Packages from PyPI with all that they need, into a `python_folder`.
@@ -94,9 +98,16 @@ pub const CLANG: Need = Need {
 
 pub const POCL: Need = Need {
     name: "PoCL and the OpenCL loader (pocl-opencl-icd, ocl-icd-libopencl1)",
-    suites: "the tests that need OpenCL, NumPy, a real model or mpirun",
+    suites: "the tests that need OpenCL, NumPy, a real model or mpirun, and the trial of the GPU bundle",
     is_present: || Path::new(POCL_ICD).exists() && has_library("libpocl.so") && has_loader(),
     source: Source::Apt("pocl-opencl-icd ocl-icd-libopencl1"),
+};
+
+pub const LOADER: Need = Need {
+    name: "the OpenCL loader (ocl-icd-libopencl1)",
+    suites: "all that uses OpenCL",
+    is_present: has_loader,
+    source: Source::Apt("ocl-icd-libopencl1"),
 };
 
 pub const OCLGRIND: Need = Need {
@@ -239,11 +250,21 @@ pub fn nvrtc_folder(major: &str) -> PathBuf {
     root().join("target/nvrtc").join(major)
 }
 
+pub fn conda_folder(name: &str) -> PathBuf {
+    root().join("target/conda").join(name)
+}
+
+pub fn has_target(target: &str) -> bool {
+    let asked =
+        Command::new("rustc").args(["--print", "target-libdir", "--target", target]).output();
+    asked.is_ok_and(|it| Path::new(String::from_utf8_lossy(&it.stdout).trim()).is_dir())
+}
+
 fn has_loader() -> bool {
     has_library("libOpenCL.so.1")
 }
 
-fn has_library(name: &str) -> bool {
+pub fn has_library(name: &str) -> bool {
     let libraries = Command::new("/sbin/ldconfig").arg("-p").output();
     libraries.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).contains(name))
 }
@@ -257,6 +278,10 @@ pub fn install(needs: &[Need]) -> Vec<Need> {
             Source::Rustup(component) => {
                 run(Command::new("rustup").args(["component", "add", component]))
             }
+            Source::RustTarget(target) => {
+                run(Command::new("rustup").args(["target", "add", target]))
+            }
+            Source::Conda(folder, packages) => conda(packages, &conda_folder(folder)),
             Source::Wheels(wheels) => {
                 install(&[PIP]);
                 wheels.iter().try_for_each(|(major, wheel)| {
@@ -296,6 +321,23 @@ pub fn install(needs: &[Need]) -> Vec<Need> {
     needs.iter().copied().filter(absent).collect()
 }
 
+/// Fails if anything was skipped where nothing may be.
+pub fn allow_skipping(skipped: usize) -> Result<()> {
+    let in_ci =
+        std::env::var("CI").is_ok_and(|ci| matches!(&*ci.trim().to_lowercase(), "true" | "1"));
+    ensure!(skipped == 0 || !in_ci, "nothing may be skipped with CI=true");
+    Ok(())
+}
+
+/// Its packages hold their folder's path, so that cannot be renamed afterwards.
+fn conda(packages: &str, folder: &Path) -> Result<()> {
+    let mut command = Command::new("micromamba");
+    command
+        .args("create --yes --quiet --override-channels --channel conda-forge --prefix".split(' '));
+    run(command.arg(folder).args(packages.split(' ')).stdout(std::io::stderr()))
+        .inspect_err(|_| _ = std::fs::remove_dir_all(folder))
+}
+
 /// The folder gets its name last, so a broken download is never taken for a whole one.
 fn pip(words: &str, folder: &Path) -> Result<()> {
     let partial = folder.with_extension("partial");
@@ -308,8 +350,7 @@ fn pip(words: &str, folder: &Path) -> Result<()> {
 }
 
 fn apt(words: &str) -> Result<()> {
-    let is_root = Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n");
-    let mut command = Command::new(if is_root { "env" } else { "sudo" });
+    let mut command = Command::new(if is_root() { "env" } else { "sudo" });
     command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(words.split(' '));
     run(command.stdout(std::io::stderr()))
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::command::{WITH_MPI, apart, cargo, root, run, unstable_rustdoc};
 use crate::needs::{
@@ -32,11 +32,7 @@ pub fn all() -> Result<()> {
     for need in &missing {
         eprintln!("skipped {}: could not install {}", need.suites, need.name);
     }
-    checked?;
-    let in_ci =
-        std::env::var("CI").is_ok_and(|ci| matches!(&*ci.trim().to_lowercase(), "true" | "1"));
-    ensure!(missing.is_empty() || !in_ci, "nothing may be skipped with CI=true");
-    Ok(())
+    checked.and_then(|()| needs::allow_skipping(missing.len()))
 }
 
 fn check(has: impl Fn(Need) -> bool) -> Result<()> {
@@ -114,5 +110,5 @@ fn check(has: impl Fn(Need) -> bool) -> Result<()> {
         ranks.env("STREAMEXEC_CACHE_DIR", &cache).env("OCL_ICD_VENDORS", POCL_ICD);
         run(ranks.env_remove("STREAMEXEC_DEVICE").env_remove("STREAMEXEC_PLUGIN_PATH"))?;
     }
-    if has(NVRTC) { bundle::try_on_stand_in() } else { Ok(()) }
+    if has(NVRTC) && has(POCL) { bundle::try_on_stand_in() } else { Ok(()) }
 }

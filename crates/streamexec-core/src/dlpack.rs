@@ -21,6 +21,7 @@ use crate::executor::Executor;
 use crate::memory::buffer::Buffer;
 use crate::memory::guard::HostAccess;
 use crate::order::tracker::Mode;
+use crate::stream::handle::Stream;
 
 /// The `DLDeviceType` of host memory.
 pub const CPU: i32 = 1;
@@ -78,7 +79,18 @@ struct Managed {
 
 /// The consumer gets the address of the first field.
 #[repr(C)]
-struct Exported(Managed, Vec<i64>, HostAccess);
+struct Exported(Managed, Vec<i64>, Option<Consumer>, HostAccess);
+
+/// The stream on which a consumer may still be using the bytes when it calls the deleter.
+struct Consumer(Stream, Buffer<u8>);
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        // The guard is still there, so no command comes between. This fails only on a lost device
+        // or after a fork, where no memory is reused.
+        _ = self.0.note_foreign_use(&self.1, true);
+    }
+}
 
 /// Somebody else's tensor, which is deleted when this is dropped.
 struct Imported(NonNull<Managed>);
@@ -116,12 +128,30 @@ impl Tensor {
     /// Waits for the buffer's work, and gives a `DLManagedTensorVersioned *` for a consumer to own.
     ///
     /// Until its deleter is called it counts as a guard for writing, so our own commands on these
-    /// bytes fail as `Busy`. A frozen buffer is exported read-only, and can still be read. On a
-    /// GPU, the consumer has to finish its own work before it calls the deleter.
+    /// bytes fail as `Busy`. A frozen buffer is exported read-only, and can still be read. The
+    /// consumer has to finish its own work before it calls the deleter. On a GPU most do not, so use
+    /// [`export_to`](Self::export_to) there.
     ///
     /// # Errors
     /// DLPack does not know the device, the shape overruns the buffer, or the buffer is mapped.
     pub fn export(&self) -> Result<NonNull<c_void>> {
+        self.export_for(None)
+    }
+
+    /// Like [`export`](Self::export), for a consumer that works on this [borrowed](Executor::borrow_stream)
+    /// stream: the one that Python's `__dlpack__` is given.
+    ///
+    /// The consumer may call the deleter while its work still runs there, as PyTorch does. Our later
+    /// commands on these bytes, and any reuse of them, follow all that the stream had by then.
+    ///
+    /// # Errors
+    /// As for `export`, or the stream is of another device or records a graph.
+    pub fn export_to(&self, consumer: &Stream) -> Result<NonNull<c_void>> {
+        consumer.check_foreign_use(self.bytes.executor(), "export a tensor")?;
+        self.export_for(Some(consumer))
+    }
+
+    fn export_for(&self, consumer: Option<&Stream>) -> Result<NonNull<c_void>> {
         unsafe extern "C" fn delete(managed: *mut Managed) {
             // SAFETY: it is the first field of the box below, and is deleted once.
             drop(unsafe { Box::from_raw(managed.cast::<Exported>()) });
@@ -163,7 +193,8 @@ impl Tensor {
             strides: numbers[self.shape.len()..].as_ptr(),
             byte_offset: offset as u64,
         };
-        Ok(NonNull::from(Box::leak(Box::new(Exported(managed, numbers, hold)))).cast())
+        let consumer = consumer.map(|stream| Consumer(stream.clone(), self.bytes.clone()));
+        Ok(NonNull::from(Box::leak(Box::new(Exported(managed, numbers, consumer, hold)))).cast())
     }
 
     /// Takes over a `DLManagedTensorVersioned *`. Its deleter is called, on a helper thread, once the
@@ -176,6 +207,29 @@ impl Tensor {
     /// It must be such a tensor, whose producer has finished writing it. Its bytes, gaps included,
     /// must be as [`Executor::adopt`] asks.
     pub unsafe fn import(executor: &Executor, managed: NonNull<c_void>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::import_for(executor, None, managed) }
+    }
+
+    /// Like [`import`](Self::import), from a producer that may still be writing it on this
+    /// [borrowed](Executor::borrow_stream) stream, or has made the stream wait for its own. Our
+    /// commands on any stream follow that. If the tensor is read-only, this waits for it.
+    ///
+    /// # Errors
+    /// As for `import`, or the stream has failed or records a graph.
+    ///
+    /// # Safety
+    /// As for `import`, once all that the stream has now is finished.
+    pub unsafe fn import_from(producer: &Stream, managed: NonNull<c_void>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::import_for(producer.executor(), Some(producer), managed) }
+    }
+
+    unsafe fn import_for(
+        executor: &Executor,
+        producer: Option<&Stream>,
+        managed: NonNull<c_void>,
+    ) -> Result<Self> {
         let (owner, report) =
             (Imported(managed.cast()), |error| executor.status().report(error, "import a tensor"));
         // SAFETY: every version starts with its number.
@@ -216,6 +270,10 @@ impl Tensor {
         let (data, data_type, flags) = (raw.data, raw.data_type, raw.flags);
         // SAFETY: the caller's promise.
         let bytes = unsafe { executor.adopt(data, start..start.saturating_add(len), owner)? };
+        if let Some(stream) = producer {
+            stream.check_foreign_use(executor, "import a tensor")?;
+            stream.note_foreign_use(&bytes, false)?;
+        }
         if flags & READ_ONLY != 0 {
             bytes.freeze()?;
         }

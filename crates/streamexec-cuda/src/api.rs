@@ -66,7 +66,6 @@ entry_points! {
         cuStreamCreateWithPriority(stream: *mut CUstream, flags: u32, priority: i32);
         cuStreamDestroy_v2(stream: CUstream);
         cuStreamQuery(stream: CUstream);
-        cuStreamSynchronize(stream: CUstream);
         cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: u32);
 
         cuEventCreate(event: *mut CUevent, flags: u32);

@@ -21,8 +21,7 @@ const MOST_SPARE: usize = 1024;
 const SPIN_TIME: Duration = Duration::from_micros(100);
 
 pub(crate) struct CudaEvent {
-    /// `None` if there was no room for one. Its work had then finished before it was handed out.
-    raw: Option<Raw<CUevent_st>>,
+    raw: Raw<CUevent_st>,
     timed: bool,
     context: Arc<Context>,
 }
@@ -30,22 +29,23 @@ pub(crate) struct CudaEvent {
 impl CudaEvent {
     /// # Safety
     /// `stream` must be a live stream of the context.
-    pub unsafe fn record(context: &Arc<Context>, stream: CUstream, timed: bool) -> Result<Self> {
-        let mut event = Self { raw: None, timed, context: context.clone() };
+    pub unsafe fn record(
+        context: &Arc<Context>,
+        stream: CUstream,
+        timed: bool,
+    ) -> Result<Self, Status> {
+        let event = Self { raw: obtain(context, timed)?, timed, context: context.clone() };
+        // SAFETY: the caller's promise.
+        unsafe { event.record_again(stream) }.map(|()| event)
+    }
+
+    /// Whoever has the event from before now waits for more work, and so still for its own.
+    ///
+    /// # Safety
+    /// `stream` must be the one that it was recorded on, and be alive.
+    pub unsafe fn record_again(&self, stream: CUstream) -> Result<(), Status> {
         // SAFETY: the caller's promise, and the event is of the same context.
-        let recorded = obtain(context, timed).and_then(|raw| unsafe {
-            context.enter()?.cuEventRecord(event.raw.insert(raw).0, stream)
-        });
-        match recorded {
-            // A full device must not be lost for want of an event.
-            Err(status) if status.is(OUT_OF_MEMORY) => {
-                event = Self { raw: None, timed, context: context.clone() };
-                // SAFETY: the caller's promise.
-                unsafe { context.enter_relaxed()?.cuStreamSynchronize(stream)? }
-            }
-            other => other?,
-        }
-        Ok(event)
+        unsafe { self.context.enter()?.cuEventRecord(self.raw.0, stream) }
     }
 
     /// Makes the stream's later commands wait for this.
@@ -53,9 +53,8 @@ impl CudaEvent {
     /// # Safety
     /// `stream` must be a live stream of `context`, which need not be the event's.
     pub unsafe fn enqueue_wait(&self, context: &Context, stream: CUstream) -> Result<()> {
-        let Some(Raw(event)) = self.raw else { return Ok(()) };
         // SAFETY: the caller's promise. The wait is for this recording, whatever follows it.
-        Ok(unsafe { context.enter()?.cuStreamWaitEvent(stream, event, 0) }?)
+        Ok(unsafe { context.enter()?.cuStreamWaitEvent(stream, self.raw.0, 0) }?)
     }
 }
 
@@ -73,9 +72,8 @@ fn obtain(context: &Context, timed: bool) -> Result<Raw<CUevent_st>, Status> {
 // SAFETY: the driver reports an event complete only after all that its stream had before it.
 unsafe impl Event for CudaEvent {
     fn query(&self) -> Result<bool> {
-        let Some(Raw(event)) = self.raw else { return Ok(true) };
         // SAFETY: the event is alive.
-        match unsafe { self.context.enter_relaxed()?.cuEventQuery(event) } {
+        match unsafe { self.context.enter_relaxed()?.cuEventQuery(self.raw.0) } {
             Err(status) if status.is(NOT_READY) => Ok(false),
             other => Ok(other.map(|()| true)?),
         }
@@ -84,21 +82,24 @@ unsafe impl Event for CudaEvent {
     fn wait(&self) -> Result<()> {
         let start = Instant::now();
         while !self.query()? {
-            if let Some(Raw(event)) = self.raw.filter(|_| start.elapsed() > SPIN_TIME) {
+            if start.elapsed() > SPIN_TIME {
                 // SAFETY: the event is alive.
-                return Ok(unsafe { self.context.enter_relaxed()?.cuEventSynchronize(event) }?);
+                return Ok(unsafe {
+                    self.context.enter_relaxed()?.cuEventSynchronize(self.raw.0)
+                }?);
             }
         }
         Ok(())
     }
 
     fn elapsed_since(&self, earlier: &dyn Event) -> Result<Duration> {
-        let full = || {
-            Error::new(ErrorKind::OutOfMemory, "the device had no room for an event")
-                .with_code(OUT_OF_MEMORY.into())
-        };
-        let (Raw(start), Raw(end)) =
-            earlier.downcast::<Self>()?.raw.zip(self.raw).ok_or_else(full)?;
+        let earlier = earlier.downcast::<Self>()?;
+        // Only a stream's reserve is given where a timed one was asked for.
+        if !(earlier.timed && self.timed) {
+            let error = Error::new(ErrorKind::OutOfMemory, "the device had no room for an event");
+            return Err(error.with_code(OUT_OF_MEMORY.into()));
+        }
+        let (start, end) = (earlier.raw.0, self.raw.0);
         let (api, mut milliseconds) = (self.context.enter_relaxed()?, 0.0);
         // SAFETY: both events are alive, and the time is written to a live float.
         unsafe {
@@ -116,7 +117,7 @@ unsafe impl Event for CudaEvent {
 
 impl Drop for CudaEvent {
     fn drop(&mut self) {
-        let Some(raw) = self.raw else { return };
+        let raw = self.raw;
         let mut spare = self.context.spare_events[usize::from(self.timed)].lock();
         if spare.len() < MOST_SPARE {
             return spare.push(raw);

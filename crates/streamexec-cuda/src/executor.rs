@@ -77,7 +77,8 @@ unsafe impl Executor for CudaExecutor {
             let cause = "the per-thread default stream is another one on each thread";
             return Err(Error::new(ErrorKind::InvalidArgument, cause));
         }
-        Ok(Box::new(CudaStream::of(&self.0, monitor, handle, Some(owner))))
+        // SAFETY: the user's promise.
+        Ok(Box::new(unsafe { CudaStream::of(&self.0, monitor, handle, Some(owner)) }?))
     }
 
     fn capture(

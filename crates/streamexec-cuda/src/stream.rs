@@ -15,7 +15,7 @@ use streamexec_core::{Error, ErrorKind, Priority, Result};
 use crate::api::Api;
 use crate::context::Context;
 use crate::copy::Transfer;
-use crate::driver::{INVALID_VALUE, Raw};
+use crate::driver::{INVALID_VALUE, OUT_OF_MEMORY, Raw};
 use crate::event::CudaEvent;
 use crate::graph::CudaGraph;
 use crate::kernel::CudaKernel;
@@ -24,6 +24,9 @@ use crate::memory::CudaMemory;
 
 pub(crate) struct CudaStream {
     raw: Raw<CUstream_st>,
+    /// It is recorded again whenever the device has no room for a new event. A failure to record
+    /// would lose the device, and waiting for the stream instead would hold core's locks.
+    reserve: Arc<CudaEvent>,
     /// Whose it is, if it is not ours to destroy.
     owner: Option<Owner>,
     monitor: Monitor,
@@ -44,16 +47,27 @@ impl CudaStream {
             };
             api.cuStreamCreateWithPriority(&mut raw, CU_STREAM_NON_BLOCKING as u32, priority)?;
         }
-        Ok(Self::of(context, request.monitor.clone(), raw.cast(), None))
+        // SAFETY: the stream is new.
+        unsafe { Self::of(context, request.monitor.clone(), raw.cast(), None) }
     }
 
-    pub fn of(
+    /// # Safety
+    /// The handle must be a stream of the context that lives as `owner` does, or else is given up.
+    pub unsafe fn of(
         context: &Arc<Context>,
         monitor: Monitor,
         handle: *mut c_void,
         owner: Option<Owner>,
-    ) -> Self {
-        Self { raw: Raw(handle.cast()), owner, monitor, context: context.clone() }
+    ) -> Result<Self> {
+        let raw = Raw(handle.cast());
+        // SAFETY: the caller's promise.
+        let reserve = unsafe { CudaEvent::record(context, raw.0, false) }.inspect_err(|_| {
+            if owner.is_none() {
+                // SAFETY: the caller has given it up.
+                unsafe { destroy(context, raw) };
+            }
+        })?;
+        Ok(Self { raw, reserve: Arc::new(reserve), owner, monitor, context: context.clone() })
     }
 
     /// A fault of the other device must not be taken for the loss of this one.
@@ -132,7 +146,14 @@ unsafe impl Stream for CudaStream {
 
     fn record(&self, request: &RecordRequest) -> Result<Arc<dyn Event>> {
         // SAFETY: the stream is alive, and of this context.
-        Ok(Arc::new(unsafe { CudaEvent::record(&self.context, self.raw.0, request.timed) }?))
+        match unsafe { CudaEvent::record(&self.context, self.raw.0, request.timed) } {
+            Err(status) if status.is(OUT_OF_MEMORY) => {
+                // SAFETY: the reserve is this stream's.
+                unsafe { self.reserve.record_again(self.raw.0) }?;
+                Ok(self.reserve.clone())
+            }
+            event => Ok(Arc::new(event?)),
+        }
     }
 
     fn wait(&self, event: &dyn Event) -> Result<()> {
@@ -145,7 +166,14 @@ impl Drop for CudaStream {
     fn drop(&mut self) {
         if self.owner.is_none() {
             // SAFETY: the stream is not used again.
-            self.context.release(|api| unsafe { api.cuStreamDestroy_v2(self.raw.0) });
+            unsafe { destroy(&self.context, self.raw) };
         }
     }
+}
+
+/// # Safety
+/// The stream must be ours, and not be used again.
+unsafe fn destroy(context: &Context, stream: Raw<CUstream_st>) {
+    // SAFETY: the caller's promise.
+    context.release(|api| unsafe { api.cuStreamDestroy_v2(stream.0) });
 }

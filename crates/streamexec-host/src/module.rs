@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use libloading::Library;
 use streamexec_core::backend::{self, PortableBinary};
 use streamexec_core::{Error, ErrorKind, Result, Source};
 
+use crate::c::loaded::Loaded;
 use crate::kernel::HostKernel;
 
 pub(crate) struct HostModule {
@@ -13,7 +13,7 @@ pub(crate) struct HostModule {
     /// If its source was portable.
     pub binary: Option<PortableBinary>,
     /// Where the compiled kernels live.
-    pub _library: Option<Library>,
+    pub _library: Option<Loaded>,
 }
 
 impl backend::Module for HostModule {

@@ -48,7 +48,7 @@ impl Runner {
             }
             Err(error) => can.missing_formats.extend(compiled.map(|f| (f, error.reason().into()))),
         }
-        can.formats.extend(cfg!(unix).then_some(Format::PORTABLE_BINARY));
+        can.formats.push(Format::PORTABLE_BINARY);
     }
 
     /// Loads a module, whose kernels a [`Launch`] runs.

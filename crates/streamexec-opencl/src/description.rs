@@ -22,6 +22,9 @@ pub(crate) const POCL: &str = "Portable Computing Language";
 /// The attribute with the place of a device, or of its ancestor, among all that were found.
 pub(crate) const PLACE: &str = "loader_index";
 
+/// The queries for its major and its minor version.
+const COMPUTE_CAPABILITY_NV: [u32; 2] = [0x4000, 0x4001];
+
 pub(crate) struct Found {
     pub platform: Platform,
     pub device: Device,
@@ -174,6 +177,11 @@ fn read(
         description.capabilities.indirect_arguments = true;
     }
     description.attributes.insert("opencl_version".into(), version);
+    if extensions.contains(&"cl_nv_device_attribute_query") {
+        let [major, minor] =
+            COMPUTE_CAPABILITY_NV.map(|name| value::<u32>(device, name).unwrap_or(0));
+        description.attributes.insert("compute_capability".into(), format!("{major}.{minor}"));
+    }
 
     let limits = &mut description.limits;
     limits.max_allocation = device.max_mem_alloc_size()?.min(offsets::LIMIT);

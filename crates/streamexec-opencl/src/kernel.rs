@@ -46,12 +46,14 @@ enum Last {
 }
 
 impl ClKernel {
+    /// `members` are given for a portable kernel, which is compiled for so many.
     pub fn new(
         context: &Arc<Context>,
         handle: Handle,
         parameters: Vec<Parameter>,
-        portable: bool,
+        members: Option<u32>,
     ) -> Result<Self> {
+        let portable = members.is_some();
         let about = |what| {
             called("clGetKernelWorkGroupInfo", || {
                 get_kernel_work_group_info(handle.raw(), context.device.id(), what)
@@ -69,7 +71,7 @@ impl ClKernel {
         let most = about(raw::CL_KERNEL_WORK_GROUP_SIZE)?.to_size().try_into().unwrap_or(u32::MAX);
         info.members = match about(raw::CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?.to_vec_size()[..] {
             [x, y, z] if x > 0 => [x, y, z].map(|members| members as u32),
-            _ => [USUAL_MEMBERS.min(most), 1, 1],
+            _ => [members.unwrap_or(USUAL_MEMBERS.min(most)), 1, 1],
         };
         info.checks_only_shared = portable;
         info.max_members = (!portable).then_some(most);

@@ -52,6 +52,8 @@ mod platform;
 use streamexec_core::backend::Registration;
 
 pub use crate::formats::{BINARY, OPENCL_C};
+#[doc(hidden)]
+pub use crate::portable::compiler_input;
 pub use crate::svm::svm_address;
 
 streamexec_core::register_platform!(Registration::new::<platform::ClPlatform>("opencl"));

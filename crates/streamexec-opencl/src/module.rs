@@ -34,7 +34,9 @@ impl ClModule {
         let is_binary = *source.format() == Format::PORTABLE_BINARY;
         let binary = is_binary.then(|| PortableBinary::read(source, BACKEND)).transpose()?;
         let declared = match request.portable {
-            Some(program) => Some((portable::members(context, source)?, program.declarations())),
+            Some(program) => {
+                Some((portable::members(&context.description, source)?, program.declarations()))
+            }
             None => binary.as_ref().map(|binary| (binary.members, binary.declarations.clone())),
         };
         let declared = declared.map(|(members, all)| {
@@ -63,9 +65,7 @@ impl ClModule {
         }
         let text = match request.portable {
             Some(program) => {
-                let (text, needed) = portable::assemble(context, program, source)?;
-                options.line.extend(needed.into_iter().flat_map(|option| [" ", option]));
-                text
+                portable::assemble(&context.description, program, source, &mut options)?
             }
             None => format!("{}{}\n", source.directives(), source.as_text()?),
         };
@@ -136,7 +136,8 @@ impl Module for ClModule {
         let handle = self.program.kernel(&format!("{prefix}{name}"))?;
         let parameters =
             declared.cloned().map_or_else(|| signature::parameters(&handle, &self.types), Ok)?;
-        Ok(Box::new(ClKernel::new(&self.context, handle, parameters, declared.is_some())?))
+        let members = declared.and(self.declared.as_ref()).map(|(members, _)| *members);
+        Ok(Box::new(ClKernel::new(&self.context, handle, parameters, members)?))
     }
 
     fn binary(&self) -> Result<Option<Source>> {

@@ -1,11 +1,11 @@
 //! Portable source as OpenCL C.
 
 use streamexec_core::backend::{Declaration, Program};
-use streamexec_core::{DeviceKind, ParameterKind, Result, Source};
+use streamexec_core::{DeviceDescription, DeviceKind, ParameterKind, Result, Source};
 
-use crate::context::Context;
-use crate::description::{value, version_number};
+use crate::description::version_number;
 use crate::offsets;
+use crate::program::Options;
 
 /// Keeps a portable kernel that is named like a built-in function apart from that.
 pub(crate) const PREFIX: &str = "sx_kernel_";
@@ -13,21 +13,32 @@ pub(crate) const PREFIX: &str = "sx_kernel_";
 /// The members of a group on a GPU, where nobody has chosen.
 pub(crate) const USUAL_MEMBERS: u32 = 256;
 
-pub(crate) fn members(Context { description, .. }: &Context, source: &Source) -> Result<u32> {
+pub(crate) fn members(description: &DeviceDescription, source: &Source) -> Result<u32> {
     // A CPU runs a group on one thread, whose plain loop is the fastest.
     let usual = if description.kind == DeviceKind::Cpu { 1 } else { USUAL_MEMBERS };
     source.members_within(usual, description.limits.max_members)
 }
 
-/// The text to compile, and an option that it needs.
+/// The text and the options that such a device's driver would be given, for an offline compiler.
+#[doc(hidden)]
+pub fn compiler_input(
+    description: &DeviceDescription,
+    source: &Source,
+) -> Result<(String, String)> {
+    let mut options = Options::of(source);
+    Ok((assemble(description, &Program::parse(source)?, source, &mut options)?, options.line))
+}
+
+/// The text to compile. It adds the options that that needs.
 pub(crate) fn assemble(
-    context: &Context,
+    description: &DeviceDescription,
     program: &Program<'_>,
     source: &Source,
-) -> Result<(String, Option<&'static str>)> {
-    let is_cpu = context.description.kind == DeviceKind::Cpu;
-    let members = members(context, source)?;
-    let (mut prelude, mut option) = (format!("#define SX_MEMBERS {members}\n"), None);
+    options: &mut Options,
+) -> Result<String> {
+    let is_cpu = description.kind == DeviceKind::Cpu;
+    let members = members(description, source)?;
+    let mut prelude = format!("#define SX_MEMBERS {members}\n");
     let mut second = "";
     if program.version() >= 2 {
         prelude += if is_cpu && members == 1 {
@@ -35,42 +46,50 @@ pub(crate) fn assemble(
         } else {
             "#define SX_REGISTER_TILES\n"
         };
-        if context.description.kind == DeviceKind::Gpu {
+        if description.kind == DeviceKind::Gpu {
             prelude += "#define SX_GPU\n";
         }
-        if let Some((teams, needed)) = teams(context, source, members) {
+        if let Some((teams, needed)) = teams(description, source, members) {
             prelude.extend(["#define ", teams, "\n"]);
-            option = needed;
+            options.line.extend(needed.iter().flat_map(|option| [" ", option]));
         }
         second = include_str!("prelude_2.h");
     }
     let [own, keywords] = [include_str!("prelude.h"), include_str!("keywords.h")];
     prelude.extend(["#line 1 \"<streamexec>\"\n", own, second, keywords, Program::DIALECT]);
-    Ok((without_long_long(&program.assemble(&prelude, head)?), option))
+    Ok(without_long_long(&program.assemble(&prelude, head)?))
 }
 
 /// The prelude's name for what a team is on this device, and the option that that needs.
 fn teams(
-    context: &Context,
+    description: &DeviceDescription,
     source: &Source,
     members: u32,
-) -> Option<(&'static str, Option<&'static str>)> {
-    const COMPUTE_CAPABILITY_MAJOR_NV: u32 = 0x4000;
-    let attribute = |name| context.description.attributes.get(name).map_or("", String::as_str);
+) -> Option<(&'static str, Option<String>)> {
+    let attribute = |name| description.attributes.get(name).map_or("", String::as_str);
     let has = |extension| attribute("extensions").split(' ').any(|it| it == extension);
-    let is_volta_or_later = || value::<u32>(context.device, COMPUTE_CAPABILITY_MAJOR_NV) >= Some(7);
+    let is_volta_or_later =
+        || attribute("compute_capability").parse().is_ok_and(|it: f32| it >= 7.0);
     let chooses_language = source.compiler_options().iter().any(|it| it.contains("-cl-std"));
     match version_number(attribute("opencl_version"))? {
         _ if members == 1 => None,
-        _ if has("cl_nv_device_attribute_query") => {
-            (members.is_multiple_of(32) && is_volta_or_later()).then_some(("SX_WARPS", None))
-        }
+        _ if has("cl_nv_device_attribute_query") => (members.is_multiple_of(32)
+            && is_volta_or_later())
+        .then(|| ("SX_WARPS", Some(registers(members)))),
         _ if has("cl_intel_subgroups") => Some(("SX_SUB_GROUPS", None)),
         _ if !has("cl_khr_subgroups") || chooses_language => None,
-        (2, _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL2.0"))),
-        (3.., _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL3.0"))),
+        (2, _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL2.0".into()))),
+        (3.., _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL3.0".into()))),
         _ => None,
     }
+}
+
+/// Lets each member have as many of an NVIDIA GPU's registers as one group can. Told the group's
+/// size instead, the compiler spills so that more groups fit.
+fn registers(members: u32) -> String {
+    // A multiprocessor has four parts with 16,384 each, and a thread gets them in eights.
+    let each = 16_384 / (32 * members.div_ceil(4 * 32)) / 8 * 8;
+    format!("-cl-nv-maxrregcount={}", each.min(255))
 }
 
 /// In OpenCL C, `long long` and literals that end in `LL` have 128 bits, and `long` has the 64 that

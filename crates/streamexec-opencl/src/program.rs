@@ -7,7 +7,7 @@ use std::ptr::null_mut;
 use cl3::kernel::{create_kernel, release_kernel};
 use cl3::program::{self as raw, get_program_build_info, get_program_info, release_program};
 use streamexec_core::backend::env_var;
-use streamexec_core::{Error, ErrorKind, Result, Source};
+use streamexec_core::{Error, ErrorKind, Format, Result, Source};
 
 use crate::context::Context;
 use crate::driver::{Handle, called};
@@ -43,7 +43,11 @@ impl Options {
         let given = source.compiler_options().iter().map(|option| option.trim());
         // A driver's compiler prints the number of its warnings, but `-w` would overrule `-Werror`.
         let quiet = if given.clone().any(|it| it.starts_with("-Werror")) { "" } else { "-w " };
-        let mut options = Self { line: format!("{quiet}-cl-kernel-arg-info"), folders: Vec::new() };
+        // Portable source declares its parameters. For a kernel that has none, NVIDIA's compiler
+        // would write information that its assembler refuses.
+        let is_portable = [Format::PORTABLE, Format::PORTABLE_BINARY].contains(source.format());
+        let information = if is_portable { "" } else { "-cl-kernel-arg-info" };
+        let mut options = Self { line: format!("{quiet}{information}"), folders: Vec::new() };
         for option in given {
             let has_space = option.contains(char::is_whitespace) && !option.contains('"');
             let word = match option.split_at_checked(2).filter(|_| has_space) {

@@ -24,7 +24,7 @@ pub(crate) unsafe fn open(
     let mut cause = None;
     for name in names {
         // SAFETY: the caller's promise.
-        match unsafe { Library::new(name) } {
+        match unsafe { load(name) } {
             Ok(library) => return Ok(Box::leak(Box::new(library))),
             Err(error) => {
                 cause = Some(std::error::Error::source(&error).unwrap_or(&error).to_string())
@@ -32,6 +32,21 @@ pub(crate) unsafe fn open(
         }
     }
     Err(Error::new(ErrorKind::LibraryMissing, cause.unwrap_or_default()).with_fix(fix))
+}
+
+/// # Safety
+/// The file must be trusted.
+unsafe fn load(name: PathBuf) -> Result<Library, libloading::Error> {
+    // cuBLAS needs a library beside it, where Windows looks only when it is asked to.
+    #[cfg(windows)]
+    if let Some(Ok(path)) = (name.components().count() > 1).then(|| std::path::absolute(&name)) {
+        use libloading::os::windows::{self, LOAD_WITH_ALTERED_SEARCH_PATH};
+        // SAFETY: the caller's promise.
+        return unsafe { windows::Library::load_with_flags(path, LOAD_WITH_ALTERED_SEARCH_PATH) }
+            .map(Into::into);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { Library::new(name) }
 }
 
 /// # Safety

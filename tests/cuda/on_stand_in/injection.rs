@@ -3,7 +3,7 @@
 use streamexec::{ErrorKind, Manager, Result, Rows};
 
 use crate::process::{Machine, alone};
-use crate::rig::{add, count, inject, kernel};
+use crate::rig::{add, count, inject, kernel, switch};
 use crate::support::assert_error;
 
 /// No driver has this code yet.
@@ -91,14 +91,21 @@ fn the_pool_gives_its_cache_back_for_whatever_else_needs_the_room() {
 }
 
 #[test]
-fn work_stays_in_order_on_a_device_with_no_room_for_events() {
+fn work_stays_in_order_on_a_device_with_no_room_for_events_and_nothing_waits_for_it() {
     alone([Machine::stand_in], || {
-        inject("cuEventCreate", 0, u32::MAX, 2);
         let executor = streamexec::open("cuda")?;
-        let (one, other) = (executor.stream()?, executor.stream()?);
+        let (one, other, kernel) =
+            (executor.stream()?, executor.stream()?, kernel(&executor, "add")?);
+        inject("cuEventCreate", 0, u32::MAX, 2);
         let x = one.upload(&[1])?;
-        add(&other, &kernel(&executor, "add")?, 1, &x)?;
-        assert_eq!(one.download(&x)?, [2]);
+        switch("stalled", true);
+        for stream in [&other, &one, &other] {
+            add(stream, &kernel, 1, &x)?;
+        }
+        let event = other.record()?;
+        assert!(!event.query()?);
+        switch("stalled", false);
+        assert_eq!((one.download(&x)?, event.query()?), (vec![4], true));
         let timed = one.record_timed()?.elapsed_since(&one.record_timed()?);
         assert_error(timed, ErrorKind::OutOfMemory, &["no room for an event"]);
         executor.check()

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use etcetera::BaseStrategy;
+use etcetera::base_strategy::{choose_base_strategy, choose_native_strategy};
 
 /// Past this many bytes or entries, those that were used longest ago go.
 const MOST_BYTES: u64 = 1 << 30;
@@ -17,13 +18,8 @@ pub(super) struct Folder(PathBuf);
 
 impl Folder {
     pub fn open() -> io::Result<Self> {
-        let root = match crate::text::env_var("STREAMEXEC_CACHE_DIR") {
-            Some(root) => PathBuf::from(root),
-            None => {
-                let base = etcetera::choose_base_strategy().map_err(io::Error::other)?;
-                base.cache_dir().join("streamexec")
-            }
-        };
+        let root =
+            crate::text::env_var("STREAMEXEC_CACHE_DIR").map_or_else(usual, |it| Ok(it.into()))?;
         let (folder, mut builder) = (root.join("modules"), fs::DirBuilder::new());
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -83,6 +79,18 @@ impl Folder {
         files[..files.len() - kept].iter().for_each(|(.., file)| _ = fs::remove_file(file));
         Ok(())
     }
+}
+
+/// Where the system keeps caches. Only on macOS do the two conventions differ. There XDG's still
+/// holds for a user who asks for it, or has a cache in that place.
+fn usual() -> io::Result<PathBuf> {
+    let base = choose_base_strategy().map_err(io::Error::other)?.cache_dir().join("streamexec");
+    let native = choose_native_strategy().map_err(io::Error::other)?.cache_dir().join("streamexec");
+    Ok(if base.exists() || crate::text::env_var("XDG_CACHE_HOME").is_some() {
+        base
+    } else {
+        native
+    })
 }
 
 /// The folder may have been the user's before it was ours.

@@ -13,6 +13,7 @@ use crate::graph::node::Node;
 use crate::kernel::args::Arg;
 use crate::kernel::bind::{accesses_of, bind_owned, check_claims};
 use crate::kernel::list::Args;
+use crate::memory::buffer::Buffer;
 use crate::order::command::{Arguments, Command, NativeWork, Work};
 
 /// What a [native call](Stream::native) is given. Arguments are numbered from 0.
@@ -132,6 +133,27 @@ impl Stream {
         call: impl Fn(&NativeCall<'_>) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         self.submit_native(name, args.into_list().as_ref(), false, call)
+    }
+
+    /// Whether another library could use this executor's memory on this stream.
+    pub(crate) fn check_foreign_use(&self, executor: &Executor, operation: &str) -> Result<()> {
+        let error = match self.recorder() {
+            Some(_) => invalid!("the stream only records a graph"),
+            None if std::ptr::eq(self.executor().status(), executor.status()) => return Ok(()),
+            None => invalid!("the buffer is on {executor}, which is another context"),
+        };
+        Err(self.report(error, operation))
+    }
+
+    /// Counts all that the driver's stream has so far as a use of these bytes: a write, unless they
+    /// are frozen. That is another library's work, which may wait for other ranks. This never waits.
+    pub(crate) fn note_foreign_use(&self, bytes: &Buffer<u8>, for_guard: bool) -> Result<()> {
+        let arg = if bytes.is_frozen() { bytes.read() } else { bytes.write() };
+        let accesses = accesses_of(&[arg], self.timeline());
+        let run = Box::new(|_, _: &[Argument<'_>]| Ok(()));
+        let call = Arc::new(NativeWork { name: "DLPack".into(), may_block: true, run });
+        let work = Work::Native { call, arguments: Arguments::Owned(Vec::new()) };
+        self.queue().submit(Command { for_guard, ..Command::new(work, &accesses) })?.check()
     }
 
     fn submit_native(

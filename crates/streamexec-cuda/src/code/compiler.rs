@@ -11,7 +11,7 @@ use super::nvrtc::{Job, Nvrtc};
 use crate::library::Version;
 
 /// Where a toolkit, a wheel or Python's `site-packages` has the library.
-const FOLDERS: [&str; 9] = [
+const FOLDERS: [&str; 11] = [
     "",
     "lib64",
     "lib",
@@ -21,6 +21,8 @@ const FOLDERS: [&str; 9] = [
     "bin/x64",
     "nvidia/cu13/lib",
     "nvidia/cuda_nvrtc/lib",
+    "nvidia/cu13/bin/x86_64",
+    "nvidia/cuda_nvrtc/bin",
 ];
 
 /// A compute capability: ten times its major version, plus its minor.
@@ -180,7 +182,7 @@ fn names(driver: Version) -> impl Iterator<Item = String> {
         true => format!("nvrtc64_{major}0_0.dll"),
         false => format!("libnvrtc.so.{major}"),
     });
-    versioned.chain(["libnvrtc.so".to_owned()])
+    versioned.chain(cfg!(unix).then(|| "libnvrtc.so".to_owned()))
 }
 
 /// The file itself, or the files to try in a folder.

@@ -19,14 +19,15 @@ pub(crate) fn assemble(program: &Program<'_>, members: u32) -> Result<String> {
         "#define SX_MEMBERS {members}\n#line 1 \"<streamexec>\"\n{own}{second}{keywords}\n\
          namespace sx_user {{ extern \"C\" {{\n{shared}"
     );
-    Ok(program.assemble(&prelude, head)? + "\n}}\n")
+    // Unless it is told that one group on a multiprocessor is enough, ptxas spills a kernel's tiles
+    // and lanes so that more fit.
+    let bounds = if program.version() >= 2 { "SX_MEMBERS, 1" } else { "SX_MEMBERS" };
+    Ok(program.assemble(&prelude, |kernel, as_c| head(kernel, as_c, bounds))? + "\n}}\n")
 }
 
-fn head(Declaration { name, .. }: &Declaration, as_c: &[String]) -> String {
+fn head(Declaration { name, .. }: &Declaration, as_c: &[String], bounds: &str) -> String {
     let list = as_c.join(", ");
-    format!(
-        "__global__ void __launch_bounds__(SX_MEMBERS) {PREFIX}{name}({list}) {{ char sx_scope;"
-    )
+    format!("__global__ void __launch_bounds__({bounds}) {PREFIX}{name}({list}) {{ char sx_scope;")
 }
 
 pub(crate) fn layout(parameters: &[Parameter]) -> Layout {

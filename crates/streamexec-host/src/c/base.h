@@ -55,8 +55,7 @@ static inline sx_place sx_place_after(sx_place sx_at) {
 
 /* `Entry` in module.rs. */
 #define SX_ENTRY(name) \
-    __attribute__((__visibility__("default"))) \
-    void name(const sx_slot *sx_slots, const sx_u32 *sx_size, sx_u64 sx_next, sx_u64 sx_end)
+    SX_EXPORT void name(const sx_slot *sx_slots, const sx_u32 *sx_size, sx_u64 sx_next, sx_u64 sx_end)
 #define SX_UNPACK(name, slot) __builtin_memcpy((void *)&name, &sx_slots[slot].sx_bits, sizeof name)
 #define SX_EACH_GROUP \
     for (sx_place sx_at = sx_place_of(sx_next, sx_size); sx_next < sx_end; \

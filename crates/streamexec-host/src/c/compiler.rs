@@ -1,5 +1,6 @@
 //! Finds and runs the system's C compiler.
 
+use std::env::consts::DLL_EXTENSION;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
@@ -8,11 +9,15 @@ use std::{fs, io};
 use streamexec_core::backend::env_var;
 use streamexec_core::{Error, ErrorKind, Options, Result};
 
+use super::loaded::TEMPORARY;
+
+const NATIVE: &str = if cfg!(target_arch = "x86_64") { "-march=native" } else { "-mcpu=native" };
+
 /// Hidden visibility keeps a function that is named like one of libc's from binding to that.
 const FLAGS: [&str; 14] = [
     "-std=gnu11",
     "-O3",
-    if cfg!(target_arch = "x86_64") { "-march=native" } else { "-mcpu=native" },
+    NATIVE,
     "-fno-math-errno",
     "-fno-trapping-math",
     "-fno-strict-aliasing",
@@ -27,10 +32,19 @@ const FLAGS: [&str; 14] = [
     "-Werror=incompatible-pointer-types",
 ];
 
+/// Those of `FLAGS` that this system's compilers refuse. Its code probes the stack without being asked.
+const NOT_HERE: &[&str] = cfg_select! {
+    windows => &["-fstack-clash-protection", "-fPIC"],
+    target_vendor = "apple" => &["-fstack-clash-protection"],
+    _ => &[],
+};
+
 /// Reassociation breaks the prelude's `expf`. With the others, loading the library would also make
 /// the loading thread flush tiny floats to zero for good.
 const FAST_MATH: [&str; 4] =
     ["-fassociative-math", "-ffast-math", "-Ofast", "-funsafe-math-optimizations"];
+
+const INSTALL: &str = if cfg!(windows) { "MinGW-w64's gcc or clang" } else { "gcc or clang" };
 
 pub(crate) struct Compiler {
     program: PathBuf,
@@ -43,9 +57,6 @@ impl Compiler {
     /// The compiler that the option `cc` or the environment names. This runs nothing.
     pub fn find(options: &Options) -> Result<Self> {
         let missing = |cause: String| Error::new(ErrorKind::InvalidArgument, cause);
-        if !cfg!(unix) {
-            return Err(Error::new(ErrorKind::Unsupported, "only on Unix does the host compile C"));
-        }
         let variable = env_var("CC").map(|value| value.to_string_lossy().into_owned());
         match (options.get("cc"), variable) {
             (Some(command), _) => Self::named(command).ok_or_else(|| {
@@ -54,7 +65,7 @@ impl Compiler {
             (None, Some(command)) => Self::named(&command)
                 .ok_or_else(|| missing(format!("CC names {command:?}, which is no program"))),
             (None, None) => (["cc", "gcc", "clang"].into_iter().find_map(Self::named))
-                .ok_or_else(|| missing("install gcc or clang, or name a C compiler in CC".into())),
+                .ok_or_else(|| missing(format!("install {INSTALL}, or name a C compiler in CC"))),
         }
     }
 
@@ -84,6 +95,10 @@ impl Compiler {
         })
     }
 
+    fn is_clang(&self) -> bool {
+        self.version().contains("clang")
+    }
+
     /// What decides the code that it makes, besides the source and the processor.
     pub fn identity(&self) -> String {
         format!("{} {}\n{}", self.name(), FLAGS.join(" "), self.version())
@@ -91,7 +106,7 @@ impl Compiler {
 
     /// The options that make a larger stack frame an error.
     pub fn frame_limit(&self, bytes: usize) -> String {
-        match self.version().contains("clang") {
+        match self.is_clang() {
             true => format!("-Wframe-larger-than={bytes} -Werror=frame-larger-than"),
             false => format!("-Werror=frame-larger-than={bytes}"),
         }
@@ -100,29 +115,52 @@ impl Compiler {
     fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).stdin(Stdio::null());
+        // A program with no console would otherwise show one.
+        #[cfg(windows)]
+        std::os::windows::process::CommandExt::creation_flags(
+            &mut command,
+            windows_sys::Win32::System::Threading::CREATE_NO_WINDOW,
+        );
         command
+    }
+
+    /// What follows the user's options.
+    fn last_flags(&self) -> &[&str] {
+        match cfg!(windows) {
+            false => &["-lm"],
+            true if self.is_clang() => &["-static", "-Qunused-arguments"],
+            // On Windows gcc aligns the stack to 16 bytes, and spills wider vectors there as if they
+            // were aligned (its bug 54412).
+            true => &["-static", "-Wa,-muse-unaligned-vector-move"],
+        }
     }
 
     /// Compiles `text` to the bytes of a shared library.
     pub fn compile(&self, text: &str, options: &[&str]) -> Result<Vec<u8>> {
-        let mut given = self.arguments.iter().map(String::as_str).chain(options.iter().copied());
-        if let Some(option) = given.find(|option| FAST_MATH.contains(option)) {
+        let given = || self.arguments.iter().map(String::as_str).chain(options.iter().copied());
+        if let Some(option) = given().find(|option| FAST_MATH.contains(option)) {
             let cause = format!("{option} would change arithmetic outside the kernel");
             return Err(Error::new(ErrorKind::InvalidArgument, cause)
                 .with_fix("FOR_SUM and `#pragma omp simd` reorder sums without it"));
         }
+        let names_processor =
+            given().any(|it| it.starts_with("-march=") || it.starts_with("-mcpu="));
+        let is_wanted =
+            |flag: &&str| !(NOT_HERE.contains(flag) || *flag == NATIVE && names_processor);
         let run = || -> io::Result<_> {
             let folder = tempfile::tempdir()?;
-            let [source, library] = ["module.c", "module.so"].map(|name| folder.path().join(name));
+            let [source, library] =
+                ["c", DLL_EXTENSION].map(|end| folder.path().join(format!("module.{end}")));
             fs::write(&source, text)?;
             let mut command = self.command();
-            command.args(FLAGS).arg(source).args(options).args(["-lm", "-o"]).arg(&library);
+            command.args(FLAGS.into_iter().filter(is_wanted)).arg(source).args(options);
+            command.args(self.last_flags()).arg("-o").arg(&library);
             let output = command.output()?;
             Ok(if output.status.success() { Ok(fs::read(library)?) } else { Err(output) })
         };
         let compiled = run().map_err(|error| {
             Error::new(ErrorKind::Driver, format_args!("{} could not be run: {error}", self.name()))
-                .with_fix("check the compiler, and that TMPDIR is writable")
+                .with_fix(format_args!("check the compiler, and that {TEMPORARY} is writable"))
         })?;
         compiled.map_err(|output| {
             Error::new(

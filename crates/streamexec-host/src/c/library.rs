@@ -1,15 +1,14 @@
 //! Turns C source into a loaded shared library with an entry point for each kernel.
 
 use std::ffi::{CStr, c_char};
-use std::io::Write;
 
-use libloading::Library;
 use streamexec_core::backend::{
     Declaration, LoadRequest, PortableBinary, Program, load_cached, load_or_build,
 };
-use streamexec_core::{Error, ErrorKind, Format, Result, Source};
+use streamexec_core::{Format, Result, Source};
 
 use super::compiler::Compiler;
+use super::loaded::Loaded;
 use super::target;
 use crate::kernel::{Code, Entry, HostKernel};
 use crate::machine::processor::Processor;
@@ -35,13 +34,14 @@ pub(crate) unsafe fn load(
         target::check(&binary.target)?;
         // SAFETY: the caller's promise.
         return Ok(module(
-            unsafe { open(&binary.code) }?,
+            unsafe { Loaded::open(&binary.code) }?,
             binary.declarations.clone(),
             Some(binary),
         ));
     }
     let (plain, sets) = (&mut None, target::definition());
-    let mut prelude = vec!["#line 1 \"<streamexec>\"", &sets, include_str!("base.h")];
+    let mut prelude =
+        vec!["#line 1 \"<streamexec>\"", include_str!("export.h"), &sets, include_str!("base.h")];
     let program = match request.portable {
         Some(program) => {
             let second = if program.version() >= 2 { include_str!("prelude_2.h") } else { "" };
@@ -55,7 +55,7 @@ pub(crate) unsafe fn load(
     };
     let (text, processor) = (program.assemble(&prelude.join("\n"), head)?, Processor::own());
     // SAFETY: the code is made from the trusted source, now or earlier by this same user.
-    let open = |code: &[u8]| Ok((unsafe { open(code) }?, code.to_vec()));
+    let open = |code: &[u8]| Ok((unsafe { Loaded::open(code) }?, code.to_vec()));
     let (library, code) = match compiler {
         Ok(compiler) => {
             let key = [&text, &compiler.identity(), &processor.name, &processor.features];
@@ -88,7 +88,7 @@ pub(crate) unsafe fn load(
 }
 
 fn module(
-    library: Library,
+    library: Loaded,
     declarations: Vec<Declaration>,
     binary: Option<PortableBinary>,
 ) -> HostModule {
@@ -138,35 +138,4 @@ fn head(Declaration { name, parameters, .. }: &Declaration, as_c: &[String]) -> 
         "{kernel}; SX_ENTRY(sx_entry_{name}) {{ {unpack}SX_EACH_GROUP sx_kernel_{name}(sx_at{names}); }} \
          {kernel} {{ __attribute__((__unused__)) char sx_scope;"
     )
-}
-
-/// Binds every symbol at once: a missing one would otherwise end the process at its first call.
-///
-/// # Safety
-/// The code must be trusted.
-unsafe fn open(code: &[u8]) -> Result<Library> {
-    let write = || {
-        let mut file = tempfile::Builder::new().prefix("streamexec-").suffix(".so").tempfile()?;
-        file.write_all(code).map(|()| file)
-    };
-    let file = write().map_err(|error| {
-        Error::new(ErrorKind::Driver, format_args!("no temporary file could be written: {error}"))
-            .with_fix("point TMPDIR at a writable folder")
-    })?;
-    // SAFETY: the caller's promise.
-    let opened = unsafe {
-        cfg_select! {
-            unix => {
-                use libloading::os::unix::{self, RTLD_LOCAL, RTLD_NOW};
-                unix::Library::open(Some(file.path()), RTLD_NOW | RTLD_LOCAL).map(Library::from)
-            }
-            _ => Library::new(file.path()),
-        }
-    };
-    opened.map_err(|error| {
-        let cause =
-            std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
-        Error::new(ErrorKind::Compile, format_args!("the compiled code did not load: {cause}"))
-            .with_fix("define every function that it calls, and keep TMPDIR off a noexec mount")
-    })
 }

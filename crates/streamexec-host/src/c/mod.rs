@@ -2,4 +2,5 @@
 
 pub(crate) mod compiler;
 pub(crate) mod library;
+pub(crate) mod loaded;
 mod target;

@@ -51,10 +51,7 @@ pub(super) fn definition() -> String {
     let each = sets()
         .into_iter()
         .map(|(define, name, _)| format!("#ifdef {define}\n\" {name}\"\n#endif\n"));
-    format!(
-        "__attribute__((visibility(\"default\"))) const char {SYMBOL}[] = \"\"\n{};",
-        String::from_iter(each)
-    )
+    format!("SX_EXPORT const char {SYMBOL}[] = \"\"\n{};", String::from_iter(each))
 }
 
 /// From a library's [`SYMBOL`].

@@ -17,8 +17,18 @@ fn installed() -> u64 {
             let ask = |name| u64::try_from(unsafe { libc::sysconf(name) }).unwrap_or(u64::MAX);
             ask(libc::_SC_PHYS_PAGES).saturating_mul(ask(libc::_SC_PAGESIZE))
         }
+        windows => status().map_or(u64::MAX, |status| status.ullTotalPhys),
         _ => u64::MAX,
     }
+}
+
+#[cfg(windows)]
+fn status() -> Option<windows_sys::Win32::System::SystemInformation::MEMORYSTATUSEX> {
+    use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
+    let mut status =
+        MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..Default::default() };
+    // SAFETY: the struct is live, and has its length set.
+    (unsafe { GlobalMemoryStatusEx(&mut status) } != 0).then_some(status)
 }
 
 /// The memory of a saved machine.
@@ -28,7 +38,10 @@ pub(crate) fn total_under(root: &Path) -> Option<u64> {
 
 /// How much more could be used without swapping or passing a control group's limit.
 pub(crate) fn free() -> Option<u64> {
-    let available = kibibytes(field(&read("/proc/meminfo"), "MemAvailable")?)?;
+    let available = cfg_select! {
+        windows => status()?.ullAvailPhys,
+        _ => kibibytes(field(&read("/proc/meminfo"), "MemAvailable")?)?,
+    };
     let groups = memory_groups(Path::new("/"));
     Some(
         groups.iter().map(|group| group.limit.saturating_sub(group.used)).fold(available, u64::min),

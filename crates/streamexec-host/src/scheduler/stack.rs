@@ -11,9 +11,29 @@ pub(super) fn left() -> usize {
         .map_or(0, |here| here - low)
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(not(any(target_os = "linux", target_os = "macos", windows)))]
 fn bounds() -> (usize, usize) {
     (0, 0)
+}
+
+#[cfg(windows)]
+fn bounds() -> (usize, usize) {
+    let (mut low, mut high) = (0, 0);
+    // SAFETY: both are written to live integers.
+    unsafe {
+        windows_sys::Win32::System::Threading::GetCurrentThreadStackLimits(&mut low, &mut high)
+    };
+    (low, high)
+}
+
+#[cfg(target_os = "macos")]
+fn bounds() -> (usize, usize) {
+    // SAFETY: the thread is the caller's own.
+    unsafe {
+        let own = libc::pthread_self();
+        let high = libc::pthread_get_stackaddr_np(own).addr();
+        (high.saturating_sub(libc::pthread_get_stacksize_np(own)), high)
+    }
 }
 
 #[cfg(target_os = "linux")]

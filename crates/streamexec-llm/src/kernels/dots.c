@@ -28,7 +28,8 @@
 #define EXCESS(x) dot_u4(splat_u32(0x88888888u), x[0], x[1])
 #endif
 #elif NORM
-#define STAGED(t) staged[from + t]
+/* The array is flat, since Intel's compiler for Arc (IGC 1.0.12504) crashes on one with a row for each token. */
+#define STAGED(t) (staged + (from + t) * K)
 #else
 #define STAGED(t) inputs[t]
 #endif
@@ -63,8 +64,8 @@ KERNEL void dots(const float *restrict x, const float *restrict gain, const floa
         }
     }
 #elif NORM
-    SHARED float staged[TOKENS][K];
-    for (int t = 0; t < TOKENS; t++) FOR(i, 0, K) staged[t][i] = INPUT(t, i);
+    SHARED float staged[TOKENS * K];
+    for (int t = 0; t < TOKENS; t++) FOR(i, 0, K) staged[t * K + i] = INPUT(t, i);
 #endif
 
     /* A team's rows lie far apart, so that a CPU sees ROWS long runs through memory. */

@@ -9,12 +9,13 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 use streamexec_core::backend::env_var;
 use streamexec_core::{
-    Buffer, DeviceDescription, Error, ErrorKind, Executor, NativeCall, Provider, Result,
-    ScalarType, Stream, dlpack,
+    DeviceDescription, Error, ErrorKind, Executor, NativeCall, Provider, Result, ScalarType,
+    Stream, dlpack,
 };
 
 use super::portable::Portable;
 use super::product::{Blas, Matrix, Product};
+use super::workspace::Workspace;
 use crate::library::{self, check_driver, function, open};
 
 const COMPUTE_32F: i32 = 68;
@@ -49,8 +50,18 @@ static APIS: [LazyLock<Result<Api>>; 2] = [LazyLock::new(|| load(12)), LazyLock:
 
 fn load(major: u32) -> Result<Api> {
     let home = env_var("CUDA_HOME").or_else(|| env_var("CUDA_PATH"));
-    let file = format!("libcublas.so.{major}");
-    let folders = ["lib64", "lib", "nvidia/cu13/lib", "nvidia/cublas/lib"];
+    let (file, driver, folders) = match cfg!(windows) {
+        true => (
+            format!("cublas64_{major}.dll"),
+            "nvcuda.dll",
+            ["bin", "bin/x64", "nvidia/cu13/bin/x86_64", "nvidia/cublas/bin"],
+        ),
+        false => (
+            format!("libcublas.so.{major}"),
+            "libcuda.so.1",
+            ["lib64", "lib", "nvidia/cu13/lib", "nvidia/cublas/lib"],
+        ),
+    };
     let under = |root: PathBuf| folders.map(|folder| root.join(folder).join(&file));
     let present =
         |root: Option<PathBuf>| root.into_iter().flat_map(under).filter(|path| path.exists());
@@ -59,7 +70,7 @@ fn load(major: u32) -> Result<Api> {
     // SAFETY: the library is the system's or the user's, and these are the types in cublas_api.h.
     unsafe {
         let library = open(names, "install cuBLAS, on the loader's path or under CUDA_HOME")?;
-        let driver = open(["libcuda.so.1".into()], "install NVIDIA's driver")?;
+        let driver = open([driver.into()], "install NVIDIA's driver")?;
         Ok(Api {
             create: function(library, "cublasCreate_v2")?,
             current_device: function(driver, "cuCtxGetDevice")?,
@@ -135,8 +146,7 @@ fn handle_for(api: Api, executor: &Executor) -> Result<Handle> {
 pub(super) struct CuBlas {
     api: Api,
     handle: Handle,
-    /// It is ours, so that core orders its uses and cuBLAS allocates nothing in a graph.
-    workspace: Buffer<u8>,
+    workspace: Workspace,
     /// For what cuBLAS lacks, if the device compiles source.
     portable: Option<Arc<dyn Blas>>,
 }
@@ -154,7 +164,7 @@ impl Provider for CuBlas {
         let (executor, device) = (stream.executor(), stream.executor().description());
         // The sizes that NVIDIA recommends.
         let is_hopper = capability(device) >= 9.0;
-        let workspace = stream.alloc(if is_hopper { 32 << 20 } else { 4 << 20 })?;
+        let workspace = Workspace::new(stream, if is_hopper { 32 << 20 } else { 4 << 20 })?;
         let api = api_for(device)?;
         let handle = handle_for(api, executor)?;
         let portable = Portable::check("", device).and_then(|()| Portable::create(stream)).ok();
@@ -166,7 +176,7 @@ impl Blas for CuBlas {
     fn gemm(&self, stream: &Stream, product: &Product) -> Result<()> {
         let (&Product { m, n, k, batches, alpha, beta, .. }, [a, b, c]) =
             (product, &product.matrices);
-        let executor = self.workspace.executor();
+        let executor = stream.executor();
         // The reference does not say that it scales C when there is nothing to sum.
         let is_lacking =
             k == 0 || product.input == ScalarType::Bf16 && capability(executor.description()) < 8.0;
@@ -193,7 +203,8 @@ impl Blas for CuBlas {
             ScalarType::F32 if product.allow_tf32 => COMPUTE_32F_FAST_TF32,
             _ => COMPUTE_32F,
         };
-        let (api, handle, room) = (self.api, self.handle.clone(), self.workspace.len());
+        let workspace = self.workspace.get(stream, product)?;
+        let (api, handle, room) = (self.api, self.handle.clone(), workspace.len());
         let call = move |call: &NativeCall<'_>| {
             let address = |at| call.buffer(at).map(|own| own.handle.wrapping_byte_add(own.offset));
             // Inputs that are never read still need an address.
@@ -221,7 +232,7 @@ impl Blas for CuBlas {
                 status("cublasGemmStridedBatchedEx", code)
             }
         };
-        let args = (a.bytes.read(), b.bytes.read(), c.bytes.write(), self.workspace.write());
+        let args = (a.bytes.read(), b.bytes.read(), c.bytes.write(), workspace.write());
         // SAFETY: cuBLAS queues on that stream alone, and writes the elements of C and its workspace.
         unsafe { stream.native_nonblocking("gemm", args, call) }
     }

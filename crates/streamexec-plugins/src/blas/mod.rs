@@ -6,6 +6,9 @@ mod gemm;
 
 mod portable;
 
+#[cfg(feature = "cublas")]
+mod workspace;
+
 #[cfg(feature = "clblast")]
 mod clblast;
 #[cfg(feature = "cublas")]

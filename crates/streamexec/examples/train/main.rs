@@ -4,14 +4,17 @@
 //! an all-reduce adds those of all ranks, and each rank makes the same update. So the number of ranks
 //! changes only the rounding. The host waits for nothing until the end.
 
+mod tcp;
+
 use std::io::{self, Write};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use clap::Parser;
-use streamexec::plugins::collectives::{Communicator, Reduction};
+use streamexec::machine::{Leases, RankDevice};
+use streamexec::plugins::collectives::{Communicator, CommunicatorId, Reduction};
 use streamexec::plugins::rng::Philox;
-use streamexec::{Grid, Manager, Selector, Source};
+use streamexec::{Grid, Manager, PluginConfig, Selector, Source};
 
 const FEATURES: usize = 16;
 const RATE: f32 = 4.0;
@@ -48,7 +51,7 @@ struct Arguments {
     /// The devices, such as cuda or host; ranks take them in turn
     #[arg(long, value_name = "SPEC", default_value = "auto")]
     device: String,
-    /// Run this many ranks in this process, and not one for each process of an MPI job
+    /// Run this many ranks in this process, and not one for each process of mpirun, srun or torchrun
     #[arg(long, value_name = "RANKS", value_parser = clap::value_parser!(u16).range(1..=256))]
     local: Option<u16>,
     /// How many samples all ranks have together
@@ -58,7 +61,7 @@ struct Arguments {
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     steps: u32,
     /// How long a rank waits for the others
-    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    #[arg(long, value_name = "SECONDS", default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]
     timeout: u64,
 }
 
@@ -118,18 +121,35 @@ fn train(rank: &Communicator, arguments: &Arguments) -> Result<()> {
     Ok(())
 }
 
+fn under_torchrun(arguments: &Arguments, timeout: Duration) -> Result<()> {
+    let text = |name| std::env::var(name).context(name);
+    let number = |name| text(name)?.parse::<usize>().context(name);
+    let selector = Selector::new(&arguments.device)
+        .with_plugins(PluginConfig::new().with("collectives", "tcp"));
+    let device = RankDevice::select(&selector, Manager::global(), &Leases::new(), timeout)?;
+    // The launcher keeps its own port.
+    let address = format!("{}:{}", text("MASTER_ADDR")?, number("MASTER_PORT")? + 1);
+    let id = CommunicatorId::from_bytes(address.as_bytes());
+    let (rank, size) = (number("RANK")?, number("WORLD_SIZE")?);
+    train(&Communicator::join(device.executor(), &id, rank, size, timeout)?, arguments)
+}
+
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
     let timeout = Duration::from_secs(arguments.timeout);
+    if arguments.local.is_none() && std::env::var_os("TORCHELASTIC_RUN_ID").is_some() {
+        return under_torchrun(&arguments, timeout);
+    }
     #[cfg(feature = "mpi")]
     if arguments.local.is_none() {
         // In this order, a rank with no device ends the job, where finalising would wait for the others.
-        let device = streamexec::machine::RankDevice::open(&arguments.device)?;
+        let device = RankDevice::open(&arguments.device)?;
         let mpi = streamexec::plugins::collectives::Mpi::start()?;
         return train(&mpi.world(device.executor(), timeout)?, &arguments);
     }
-    let ranks =
-        arguments.local.ok_or_else(|| anyhow!("give --local, or build with --features mpi"))?;
+    let ranks = arguments
+        .local
+        .ok_or_else(|| anyhow!("give --local, use torchrun, or build with --features mpi"))?;
     let selector = Selector::new(&arguments.device);
     let devices = selector.candidates(Manager::global())?;
     let devices = devices.iter().cycle().take(ranks.into()).map(|it| selector.open_candidate(it));

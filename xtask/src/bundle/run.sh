@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+set -u
+usage() {
+    cat <<END
+Tests and measures streamexec on this machine's first NVIDIA GPU, in under 8 minutes.
+
+Usage: bash run.sh [--step NAME]... [REPORT]
+
+  --step NAME   Run only this step: ${steps[*]}
+  REPORT        Where to write the report. It is report.txt beside this script, unless given.
+
+CUDA_VISIBLE_DEVICES chooses the GPU, and ROWS the benchmarks whose names contain it. With TINY set,
+the language models have tiny shapes. OPENCL_DRIVER names another driver's library than NVIDIA's.
+END
+}
+here=$(cd "$(dirname "$0")" && pwd)
+source "$here/report.sh" && source "$here/steps.sh" || exit
+
+chosen=() report=$here/report.txt
+while (($#)); do
+    case $1 in
+    -h | --help) usage && exit ;;
+    --step=*) chosen+=("${1#*=}") ;;
+    --step) chosen+=("${2-}") && shift ;;
+    -*) usage >&2 && exit 2 ;;
+    *) report=$1 ;;
+    esac
+    shift
+done
+for name in "${chosen[@]}"; do
+    printf '%s\n' "${steps[@]}" | grep -qxF -- "$name" && continue
+    echo "There is no step \"$name\". The steps are: ${steps[*]}" >&2
+    exit 2
+done
+((${#chosen[@]})) || chosen=("${steps[@]}")
+
+: >"$report" || exit
+work=$(mktemp -d) || exit
+trap 'rm -rf "$work"' EXIT
+chmod +x "$here"/{streamexec,bench,histogram,beside-cudarc,llm,scenario,cuda-tests} 2>/dev/null
+export STREAMEXEC_CACHE_DIR=$work/cache STREAMEXEC_TEST_GPU=1
+unset STREAMEXEC_DEVICE
+PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
+
+# Puts each folder of a toolkit or a wheel that has this library on the loader's path.
+find_library() {
+    local root file found=
+    while IFS= read -r root; do
+        for file in "$root"/{lib64,lib,nvidia/*/lib}/"$1".so.1[2-9]; do
+            [ -f "$file" ] || continue
+            export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${file%/*}
+            found+=" $file"
+        done
+    done <"$work/roots"
+    echo "$1:${found:- not in a toolkit or a wheel}"
+}
+
+{
+    printf '%s\n' "${CUDA_HOME:-/usr/local/cuda}" /usr/local/cuda-*
+    timeout 10 python3 -c 'import sys; print(*filter(None, sys.path), sep="\n")' 2>/dev/null
+} >"$work/roots"
+{
+    cat "$here/version.txt"
+    date -u
+    uname -srm
+    grep -m 1 'model name' /proc/cpuinfo
+    getconf GNU_LIBC_VERSION
+    ${CC:-cc} --version | head -n 1
+    timeout 10 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader
+    find_library libnvrtc
+    find_library libcublas
+    timeout 20 "$here/streamexec" devices --platform cuda --json
+} >"$work/machine" 2>&1
+
+for step in "${chosen[@]}"; do
+    if [ -n "${hopeless:-}" ]; then skip "$hopeless"; else "step_${step//-/_}"; fi
+done
+echo "The report is $report"
+[ ! -s "$work/FAILED" ]

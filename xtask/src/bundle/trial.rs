@@ -1,0 +1,92 @@
+//! Runs a bundle on the stand-in driver, as a bare machine would: with NVRTC only among Python's wheels.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{TARGETS, gather};
+use crate::command::{announce, artifacts, empty_folder};
+use crate::needs::{POCL_ICD, nvrtc_folder};
+
+/// The real one needs a GPU. This only runs what follows its options.
+const SANITIZER: &str = "#!/bin/sh\nwhile [ \"${1#--}\" != \"$1\" ]; do shift; done\nexec \"$@\"\n";
+
+struct Trial {
+    bundle: PathBuf,
+    /// The drivers and tools, and the folder in which the script runs.
+    machine: PathBuf,
+}
+
+impl Trial {
+    /// The report has to have these texts in this order, and is returned.
+    fn expect(
+        &self,
+        (variables, steps): (&[(&str, &str)], &[&str]),
+        passes: bool,
+        texts: &[&str],
+    ) -> Result<String> {
+        announce(&format!("run.sh {steps:?}, on the stand-in, with {variables:?}"));
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let path = [self.machine.clone()].into_iter().chain(std::env::split_paths(&path));
+        let mut script = Command::new("bash");
+        script.arg(self.bundle.join("run.sh")).args(steps.iter().flat_map(|it| ["--step", it]));
+        script.arg("the report.txt").current_dir(&self.machine).stdout(Stdio::null()).env_clear();
+        script.env("PATH", std::env::join_paths(path)?).env("LD_LIBRARY_PATH", &self.machine);
+        script.env("PYTHONPATH", nvrtc_folder("13")).env("TINY", "1").env("ROWS", "cuda");
+        script.env("CUDA_VISIBLE_DEVICES", "0").env("OPENCL_DRIVER", "libnone.so");
+        let status = script.envs(variables.iter().copied()).status()?;
+
+        let report = fs::read_to_string(self.machine.join("the report.txt"))?;
+        ensure!(status.success() == passes, "run.sh ended with {status}:\n{report}");
+        texts.iter().try_fold(&*report, |rest, text| {
+            let (_, rest) = rest
+                .split_once(text)
+                .with_context(|| format!("the report lacks {text:?} in its place:\n{report}"))?;
+            anyhow::Ok(rest)
+        })?;
+        Ok(report)
+    }
+}
+
+/// Its programs are of the tests' own build, since a release build would take as long as all of the tests.
+pub fn try_on_stand_in() -> Result<()> {
+    let built = artifacts(TARGETS)?;
+    let (bundle, machine) = (gather(&built, "trial/bundle")?, empty_folder("trial/machine")?);
+    let stand_in = built.get("cuda_stand_in").context("the stand-in was not built")?;
+    for name in ["libcuda.so.1", "libcuda.so", "libcublas.so.13"] {
+        symlink(stand_in, machine.join(name))?;
+    }
+    let sanitizer = machine.join("compute-sanitizer");
+    fs::write(&sanitizer, SANITIZER)?;
+    fs::set_permissions(&sanitizer, fs::Permissions::from_mode(0o755))?;
+    let trial = Trial { bundle, machine };
+
+    let texts = [
+        "skipped  dlpack: it needs PyTorch",
+        "skipped  opencl-models: there is no OpenCL device",
+        "passed   racecheck",
+        "not a GPU",
+        ", 0 skipped",
+        "cublas on ",
+    ];
+    let report = trial.expect((&[], &[]), true, &texts)?;
+    let unmeasured = report.lines().filter(|line| {
+        line.starts_with("skipped  benchmarks: cuda") && line.contains("it ran on the stand-in")
+    });
+    let is_honest = unmeasured.count() == 12 && !report.contains(": ratio ");
+    ensure!(is_honest, "the report has figures from the stand-in:\n{report}");
+
+    let texts = ["FAILED   devices", "sees no device", "skipped  conformance: there is no device"];
+    trial.expect((&[("CUDA_VISIBLE_DEVICES", "")], &[]), false, &texts)?;
+
+    // With no NVRTC the second step fails, and comes first in the report.
+    let pocl = fs::read_to_string(POCL_ICD)?;
+    let variables = [("OPENCL_DRIVER", pocl.trim()), ("PYTHONPATH", ""), ("CUDA_HOME", "/none")];
+    let texts = ["FAILED   histogram", "passed   opencl-histogram", "--step histogram", "NVRTC"];
+    let report = trial.expect((&variables, &["opencl-histogram", "histogram"]), false, &texts)?;
+    ensure!(!report.contains("conformance"), "it ran a step that was not chosen:\n{report}");
+    Ok(())
+}
