@@ -87,15 +87,16 @@ fn a_link_that_is_cut_during_a_call_gives_every_rank_an_error_within_its_timeout
                     // One rank's neighbours are both still there, so only this needs the victim.
                     world.barrier(&stream)?;
                 }
-                _ if is_victim => {}
-                _ => world.barrier(&stream)?,
+                // It is over too soon to be cut, so it meets a link that was cut just before.
+                _ => {}
             }
             if is_victim {
                 wait_for(|| call == "barrier" || bytes_sent() > before + (1 << 20));
                 cut(rank, note);
-                if call == "barrier" {
-                    world.barrier(&stream)?;
-                }
+            }
+            if call == "barrier" {
+                wait_for(|| std::fs::exists(note).unwrap());
+                world.barrier(&stream)?;
             }
             let (error, now) = (stream.synchronize().unwrap_err(), uptime());
             let cut_at = std::fs::read_to_string(note).unwrap().parse().unwrap();

@@ -2,6 +2,7 @@
 
 use streamexec::backend::Program;
 use streamexec::{Executor, Grid, Manager, Options, Result, Source};
+use streamexec_conformance::{Outcome, Suite};
 use streamexec_tests::checks::{dialect, random_kernels};
 
 fn host_with(compiler: &str) -> Result<Executor> {
@@ -136,6 +137,16 @@ fn the_prelude_gives_no_warning_with_clang() -> Result<()> {
         host_with("clang")?.compile(source.with_compiler_option("-Werror"))
     };
     compile(source).and(compile(second)).map(drop)
+}
+
+#[test]
+fn the_suites_kernels_are_right_with_clang() {
+    let suite = Suite::new(streamexec::host::registration())
+        .with_platform_options(Options::new().with("cc", "clang"));
+    let outcomes = Suite::names().filter(|it| it.starts_with("dialect::")).map(|it| suite.run(it));
+    let mut outcomes = Vec::from_iter(outcomes);
+    outcomes.dedup();
+    assert_eq!(outcomes, [Outcome::Passed]);
 }
 
 /// Each compiler has its own vectors, and each processor its own instructions.

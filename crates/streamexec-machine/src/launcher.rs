@@ -56,6 +56,7 @@ const VISIBLE_DEVICES: [&str; 5] = [
 pub(crate) struct Rank {
     pub local: usize,
     /// The job's name, which is empty if its launcher gives none.
+    #[cfg_attr(not(all(target_os = "linux", target_pointer_width = "64")), expect(dead_code))]
     pub job: String,
     /// All of the job's ranks on this machine see the same devices.
     pub sees_what_all_see: bool,

@@ -10,7 +10,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 pub use self::trial::try_on_stand_in;
-use crate::command::{artifacts, empty_folder, root};
+use crate::command::{artifacts, empty_folder, root, run};
 use crate::needs::{self, LOADER};
 
 const MOST_BYTES: u64 = 48 << 20;
@@ -47,30 +47,32 @@ pub fn build() -> Result<PathBuf> {
         "--profile bundle {TARGETS} --exclude xtask --exclude streamexec-compilers"
     ))?;
     let folder = gather(&built, "gpu-bundle")?;
-    let files = fs::read_dir(&folder)?.chain(fs::read_dir(folder.join("loader"))?);
-    let bytes = files.map(|file| Ok(file?.metadata()?.len())).sum::<Result<u64>>()?;
+    let sizes = fs::read_dir(&folder)?.map(|file| Ok(file?.metadata()?.len()));
+    let bytes = sizes.sum::<Result<u64>>()?;
     ensure!(bytes < MOST_BYTES, "the bundle has {bytes} bytes, past the limit of 48 MiB");
     Ok(folder)
 }
 
 fn gather(built: &BTreeMap<String, PathBuf>, name: &str) -> Result<PathBuf> {
-    let folder = empty_folder(name)?;
+    let (folder, programs) = (empty_folder(name)?, empty_folder(&format!("{name}/programs"))?);
     for (target, name) in PROGRAMS {
         let program = built.get(target).with_context(|| format!("{target} was not built"))?;
-        fs::copy(program, folder.join(name))?;
+        fs::copy(program, programs.join(name))?;
     }
-    fs::create_dir(folder.join("loader"))?;
+    fs::create_dir(programs.join("loader"))?;
     let scripts = SCRIPTS.map(|script| (root().join(script), folder.clone()));
-    let loader = LOADER_FILES.map(|file| (PathBuf::from(file), folder.join("loader")));
+    let loader = LOADER_FILES.map(|file| (PathBuf::from(file), programs.join("loader")));
     for (file, into) in scripts.into_iter().chain(loader) {
         let copy = into.join(file.file_name().unwrap_or_default());
         fs::copy(&file, copy).with_context(|| format!("cannot copy {}", file.display()))?;
     }
+    let mut tar = Command::new("tar");
+    tar.args(["--create", "--remove-files", "--file=programs.tar.gz", "programs"]);
+    run(tar.arg("--use-compress-program=gzip -3").current_dir(&folder))?;
+
     let mut git = Command::new("git");
     let commit = git.args(["describe", "--always", "--dirty"]).current_dir(root()).output();
     let commit = commit.map(|it| String::from_utf8_lossy(&it.stdout).into_owned());
-    let version =
-        format!("streamexec {} {}", env!("CARGO_PKG_VERSION"), commit.unwrap_or_default());
-    fs::write(folder.join("version.txt"), format!("{}\n", version.trim()))?;
+    fs::write(folder.join("commit.txt"), commit.unwrap_or_default())?;
     Ok(folder)
 }

@@ -37,8 +37,9 @@ done
 : >"$report" || exit
 work=$(mktemp -d) || exit
 trap 'rm -rf "$work"' EXIT
-chmod +x "$here"/{streamexec,bench,histogram,beside-cudarc,llm,scenario,cuda-tests} 2>/dev/null
-export STREAMEXEC_CACHE_DIR=$work/cache STREAMEXEC_TEST_GPU=1
+programs=$work/programs
+tar --extract --no-same-owner --file "$here/programs.tar.gz" --directory "$work" || exit
+export STREAMEXEC_CACHE_DIR=$work/cache STREAMEXEC_TEST_GPU=1 RUST_BACKTRACE=1 RUST_LIB_BACKTRACE=0
 unset STREAMEXEC_DEVICE
 PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin
 
@@ -60,7 +61,7 @@ find_library() {
     timeout 10 python3 -c 'import sys; print(*filter(None, sys.path), sep="\n")' 2>/dev/null
 } >"$work/roots"
 {
-    cat "$here/version.txt"
+    echo "commit $(cat "$here/commit.txt")"
     date -u
     uname -srm
     grep -m 1 'model name' /proc/cpuinfo
@@ -69,7 +70,7 @@ find_library() {
     timeout 10 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader
     find_library libnvrtc
     find_library libcublas
-    timeout 20 "$here/streamexec" devices --platform cuda --json
+    timeout 20 "$programs/streamexec" devices --platform cuda --json
 } >"$work/machine" 2>&1
 
 for step in "${chosen[@]}"; do

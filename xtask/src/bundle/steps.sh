@@ -5,7 +5,7 @@ steps=(
     memcheck racecheck synccheck opencl-conformance opencl-histogram opencl-models opencl-benchmarks
     pool-benchmark host-benchmarks
 )
-tests=("$here/cuda-tests" --include-ignored --nocapture)
+test_options=(--include-ignored --nocapture)
 
 # The example has to count what coreutils does.
 histogram() {
@@ -23,38 +23,42 @@ silently() {
 }
 export -f histogram silently
 
-step_devices() { attempt 30 "$here/streamexec" devices --platform cuda || hopeless="there is no device"; }
+step_devices() { attempt 30 "$programs/streamexec" devices --platform cuda || hopeless="there is no device"; }
 
-step_conformance() { attempt 60 "$here/streamexec" check --device cuda; }
+step_conformance() { attempt 60 "$programs/streamexec" check --device cuda; }
 
-step_tests() { attempt 90 "${tests[@]}" on_any_driver:: --skip conformance:: --skip failure::; }
+step_tests() {
+    attempt 90 "$programs/cuda-tests" "${test_options[@]}" on_any_driver:: --skip conformance:: --skip failure::
+}
 
 # These fill the device, fault it and time it, so each needs it to itself.
-step_failures() { attempt 60 "${tests[@]}" --test-threads=1 on_any_driver::failure::; }
+step_failures() {
+    attempt 60 "$programs/cuda-tests" "${test_options[@]}" --test-threads=1 on_any_driver::failure::
+}
 
 step_processes() {
     local part
     for part in race fork exit exit-held; do
-        attempt 20 bash -c 'silently "$@"' - "$here/scenario" "$part" cuda
+        attempt 20 bash -c 'silently "$@"' - "$programs/scenario" "$part" cuda
     done
 }
 
-step_histogram() { attempt 30 bash -c 'histogram "$@"' - "$here/histogram" cuda; }
+step_histogram() { attempt 30 bash -c 'histogram "$@"' - "$programs/histogram" cuda; }
 
-step_cudarc() { attempt 20 "$here/beside-cudarc"; }
+step_cudarc() { attempt 20 "$programs/beside-cudarc"; }
 
 step_dlpack() {
     probe "it needs PyTorch 2.9 or later, for CUDA" \
         python3 -c 'import torch; assert torch.__version__ >= "2.9" and torch.cuda.is_available()' &&
-        attempt 45 python3 "$here/with_torch.py" "$here/libtensors.so"
+        attempt 45 python3 "$here/with_torch.py" "$programs/libtensors.so"
 }
 
 # The models are compared with the host's.
 has_compiler() { probe "it needs a C compiler" ${CC:-cc} --version; }
 
-step_models() { has_compiler && attempt 120 "$here/llm" cuda --keep "$work/llama" ${TINY:+--tiny}; }
+step_models() { has_compiler && attempt 120 "$programs/llm" cuda --keep "$work/llama" ${TINY:+--tiny}; }
 
-step_benchmarks() { attempt 150 "$here/bench" "${ROWS:-cuda}"; }
+step_benchmarks() { attempt 150 "$programs/bench" "${ROWS:-cuda}"; }
 
 step_pytorch() {
     probe "it needs PyTorch for CUDA, and Transformers" \
@@ -68,14 +72,15 @@ sanitize() {
     local sanitizer=(compute-sanitizer --error-exitcode=1 --report-api-errors=no)
     command -v compute-sanitizer >/dev/null || { skip "compute-sanitizer is not installed" && return; }
     probe "compute-sanitizer does not support this device" \
-        bash -c '! "$@" 2>&1 | grep -i "not supported"' - "${sanitizer[@]}" "$here/scenario" choose cuda &&
+        bash -c '! "$@" 2>&1 | grep -i "not supported"' - "${sanitizer[@]}" "$programs/scenario" choose cuda &&
         attempt "$1" "${sanitizer[@]}" "--tool=$step" "${@:2}"
 }
 
-step_memcheck() { sanitize 90 "$here/streamexec" check --device cuda; }
+step_memcheck() { sanitize 90 "$programs/streamexec" check --device cuda; }
 
 step_racecheck() {
-    sanitize 45 "${tests[@]}" on_any_driver::conformance::dialect::{reductions,shared_arrays,teams,lanes,tiles}
+    sanitize 45 "$programs/cuda-tests" "${test_options[@]}" \
+        on_any_driver::conformance::dialect::{reductions,shared_arrays,teams,lanes,tiles}
 }
 
 step_synccheck() { step_racecheck; }
@@ -83,16 +88,16 @@ step_synccheck() { step_racecheck; }
 # Containers often have NVIDIA's OpenCL library, with no loader and no file that announces it.
 with_opencl() {
     mkdir -p "$work/vendors" && echo "${OPENCL_DRIVER:-libnvidia-opencl.so.1}" >"$work/vendors/only.icd"
-    local opencl=(env "OCL_ICD_VENDORS=$work/vendors" "LD_LIBRARY_PATH=$here/loader${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}")
-    probe "there is no OpenCL device" "${opencl[@]}" "$here/streamexec" devices --platform opencl &&
+    local opencl=(env "OCL_ICD_VENDORS=$work/vendors" "LD_LIBRARY_PATH=$programs/loader${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}")
+    probe "there is no OpenCL device" "${opencl[@]}" "$programs/streamexec" devices --platform opencl &&
         attempt "$1" "${opencl[@]}" "${@:2}"
 }
 
-step_opencl_conformance() { with_opencl 60 "$here/streamexec" check --device opencl; }
+step_opencl_conformance() { with_opencl 60 "$programs/streamexec" check --device opencl; }
 
-step_opencl_histogram() { with_opencl 30 bash -c 'histogram "$@"' - "$here/histogram" opencl; }
+step_opencl_histogram() { with_opencl 30 bash -c 'histogram "$@"' - "$programs/histogram" opencl; }
 
-step_opencl_models() { has_compiler && with_opencl 90 "$here/llm" opencl ${TINY:+--tiny}; }
+step_opencl_models() { has_compiler && with_opencl 90 "$programs/llm" opencl ${TINY:+--tiny}; }
 
 # more_rows SECONDS
 more_rows() {
@@ -100,8 +105,8 @@ more_rows() {
     has_time "$1" || { skip "no time was left" && return 1; }
 }
 
-step_opencl_benchmarks() { more_rows 45 && with_opencl 45 "$here/bench" opencl; }
+step_opencl_benchmarks() { more_rows 45 && with_opencl 45 "$programs/bench" opencl; }
 
-step_pool_benchmark() { more_rows 15 && attempt 15 "$here/bench" pool:; }
+step_pool_benchmark() { more_rows 15 && attempt 15 "$programs/bench" pool:; }
 
-step_host_benchmarks() { more_rows 90 && has_compiler && attempt 90 "$here/bench" host:; }
+step_host_benchmarks() { more_rows 90 && has_compiler && attempt 90 "$programs/bench" host:; }

@@ -16,7 +16,7 @@ use crate::parts;
 pub enum Part {
     /// The host on AArch64 Linux, under qemu
     Arm,
-    /// The host, OpenCL and the stand-in for CUDA on Windows, under Wine
+    /// The host and the stand-in for CUDA on Windows, under Wine
     Windows,
     /// A type check for macOS
     Macos,

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use super::foreign::Programs;
-use crate::command::{announce, empty_folder, root, run, succeeds};
+use crate::command::{announce, empty_folder, output, root, run, succeeds};
 use crate::needs::{CLANG, Need, POCL, POCL_ICD, Source, has_target, nvrtc_folder};
 
 const TARGET: &str = "x86_64-pc-windows-gnu";
@@ -51,9 +51,11 @@ impl Wine {
             run(Command::new(GCC).arg(source).args(options).arg("-o").arg(system.join(into)))
         };
         build("bcryptprimitives.c", "bcryptprimitives.dll", &["-shared", "-ladvapi32"])?;
-        for (name, compiler) in
-            [("gcc.exe", GCC), ("clang.exe", "clang --target=x86_64-w64-mingw32")]
-        {
+        // Debian's clang does not find MinGW's runtime by itself.
+        let libgcc = output(Command::new(GCC).arg("-print-libgcc-file-name"))?;
+        let folder = libgcc.trim().trim_end_matches("libgcc.a");
+        let clang = format!("clang --target=x86_64-w64-mingw32 -L{folder}");
+        for (name, compiler) in [("gcc.exe", GCC), ("clang.exe", &clang)] {
             build("compiler.c", name, &["-municode", &format!("-DCOMPILER=\"{compiler}\"")])?;
         }
         for name in ["nvcuda.dll", "cublas64_13.dll"] {
@@ -108,6 +110,7 @@ pub fn check() -> Result<()> {
         command
     };
     programs.check(with_clang, "host", "dialect models")?;
-    programs.check(start, "opencl", "rng")?;
+    // Wine's OpenCL library has no callbacks, without which no buffer can be made.
+    run(start(programs.file("streamexec")?).args(["devices", "--platform", "opencl"]))?;
     programs.check(start, "cuda", "rng blas=cublas")
 }

@@ -32,7 +32,7 @@ HELPER float f32_from_bits(sx_u32 bits) { return (union { float x; sx_u32 bits; 
 /* The compiler knows the size only of a shared array, which no other thread can reach, so that
  * needs no locked instruction. `volatile` keeps lanes that hit one element apart. */
 #if __has_builtin(__builtin_dynamic_object_size)
-#define SX_IS_SHARED(pointer) (__builtin_dynamic_object_size(pointer, 0) != (__SIZE_TYPE__)-1)
+#define SX_IS_SHARED(pointer) (__builtin_dynamic_object_size((const void *)(pointer), 0) != (__SIZE_TYPE__)-1)
 #else
 #define SX_IS_SHARED(pointer) 0
 #endif

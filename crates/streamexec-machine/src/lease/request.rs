@@ -23,6 +23,7 @@ pub struct LeaseRequest {
     pub(super) exclusive: bool,
     pub(super) label: Option<String>,
     /// See [`of_rank`](Self::of_rank).
+    #[cfg_attr(not(all(target_os = "linux", target_pointer_width = "64")), expect(dead_code))]
     pub(super) is_of_rank: bool,
 }
 

@@ -67,6 +67,6 @@ pub(super) fn has_left(rank: usize) -> Error {
 pub(super) fn timed_out(seat: &Seat, whom: &str) -> Error {
     let Seat { rank, timeout, .. } = seat;
     Error::new(ErrorKind::TimedOut, format_args!("rank {rank} waited {timeout:?} for {whom}")).with_fix(
-        "make the same calls on every rank, each on a stream of its own, or allow a longer timeout",
+        "make the same calls on every rank, each on a stream of its own, check any network between them, or allow a longer timeout",
     )
 }

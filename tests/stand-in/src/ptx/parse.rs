@@ -168,6 +168,8 @@ impl<'a> Parser<'a> {
                     self.entry.parameters.push(start..start + bytes.ok_or("a size is missing")?);
                     self.addresses.insert(name, PARAMETERS + start as u64);
                 }
+                // It only guides the assembler's use of registers.
+                ".minnctapersm" => _ = self.tokens.number()?,
                 directive @ (".maxntid" | ".reqntid") => {
                     let mut block = [self.tokens.number()? as u32, 1, 1];
                     for size in &mut block[1..] {

@@ -1,10 +1,13 @@
 //! One thread of a random program.
 
+use std::ffi::c_void;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use streamexec_core::dlpack::{DataType, Tensor};
 use streamexec_core::{Buffer, Claims, ErrorKind, Event, Grid, Kernel, Result, Stream};
 
 use super::model::{Lane, Site, Store, agree};
@@ -158,6 +161,21 @@ impl<'a> Actor<'a> {
                     None => (self.submit(lane, |stream| stream.copy(&frozen, &view)), Some(data)),
                 };
                 lane.write(result, model, values)
+            }
+            12 if before.is_some()
+                && site.executor.description().capabilities.dlpack_type.is_some() =>
+            {
+                let tensor = Tensor::new(view.cast()?, DataType::U32, &[view.len()]);
+                let managed = tensor.export_to(&lane.stream)?;
+                let refusal = lane.stream.fill(&view, !value);
+                // SAFETY: it is such a tensor, whose deleter follows a version and a pointer.
+                unsafe {
+                    let deleter = managed.byte_add(8 + size_of::<usize>());
+                    deleter.cast::<unsafe extern "C" fn(NonNull<c_void>)>().read()(managed);
+                }
+                // The consumer's stream counts as having written the tensor.
+                lane.write(Ok(()), model, before)?;
+                refused(refusal, ErrorKind::Busy, "guard")
             }
             _ => {
                 lane.commands += 1;
