@@ -199,7 +199,9 @@ fn the_forms_for_sub_groups_warps_vnni_and_neon_compile_to_their_instructions() 
             |kernel, parameters| {
                 let (name, list) = (&kernel.name, parameters.join(", "));
                 match prelude == opencl {
-                    true => format!("SX_KERNEL void {name}({list}) {{ SX_SCRATCH char sx_scope;"),
+                    true => {
+                        format!("SX_KERNEL void {name}({list}) {{ SX_KERNEL_START char sx_scope;")
+                    }
                     false => format!("void {name}(sx_place sx_at, {list}) {{ char sx_scope;"),
                 }
             },

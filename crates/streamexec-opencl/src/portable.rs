@@ -129,5 +129,5 @@ fn head(Declaration { name, parameters, .. }: &Declaration, as_c: &[String]) -> 
     }
     list.extend(offsets::parameters(buffers));
     let list = if list.is_empty() { "void".to_owned() } else { list.join(", ") };
-    format!("SX_KERNEL void {PREFIX}{name}({list}) {{ {pointers}SX_SCRATCH char sx_scope;")
+    format!("SX_KERNEL void {PREFIX}{name}({list}) {{ {pointers}SX_KERNEL_START char sx_scope;")
 }

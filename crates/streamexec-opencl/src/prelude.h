@@ -38,13 +38,15 @@ typedef double SX_ALIAS sx_f64;
 #if SX_MEMBERS == 1
 #define SX_MEMBER 0
 #define SX_BARRIER() ((void)0)
-#define SX_SCRATCH
+/* PoCL 7 adds barriers to the loops that all members run alike, and in a group of one it can then
+ * run the code between two of them twice. After this test, it cannot tell that any loop is such. */
+#define SX_KERNEL_START if (get_local_id(0) != 0) return;
 #define SX_SUM(type, value) (value)
 #define SX_MAX(type, value) (value)
 #else
 #define SX_MEMBER ((long)get_local_id(0))
 #define SX_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
-#define SX_SCRATCH __local ulong sx_scratch[SX_MEMBERS];
+#define SX_KERNEL_START __local ulong sx_scratch[SX_MEMBERS];
 
 /* Folds the upper half of the members' values onto the lower until one is left. The last barrier
  * keeps the next reduction from overwriting a result that a member has yet to read. */

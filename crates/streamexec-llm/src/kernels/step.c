@@ -89,14 +89,13 @@ KERNEL void choose(const u32 *restrict inputs, const float *restrict all_logits,
         FOR_SUM(float, sum, i, run * RUN, MIN((run + 1) * RUN, VOCABULARY)) sum += expf((logits[i] - top) / temperature);
         ONCE sums[run] = sum;
     }
+    FOR_SUM(float, total, run, 0, temperature > 0 ? RUNS : 0) total += sums[run];
     ONCE {
         /* The first of the largest also takes what rounding leaves of a draw. */
         u32 id = argmax_index(key);
         if (temperature > 0) {
-            float left = 0;
             int run = 0;
-            for (int each = 0; each < RUNS; each++) left += sums[each];
-            left *= f32_from_bits(inputs[GROUP_X * FIELDS + DRAW]);
+            float left = total * f32_from_bits(inputs[GROUP_X * FIELDS + DRAW]);
             for (; run < RUNS && left >= sums[run]; run++) left -= sums[run];
             for (int i = run * RUN; i < VOCABULARY && left >= 0; i++) {
                 left -= expf((logits[i] - top) / temperature);
