@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 
 use crate::command::{artifacts, empty_folder, run, succeeds};
+use crate::conformance;
 use crate::needs::{COMPILER, LOADER, Need, Source, conda_folder, nvrtc_folder};
 use crate::parts::{self, Part as _};
 
@@ -117,14 +118,15 @@ pub fn check(chosen: &[Part], kernels: &str) -> Result<()> {
             Ok(command)
         };
         let suite = |folder: &str, name: &str| {
-            let programs = [("streamexec", "check --device opencl"), ("kernels", "opencl")];
-            programs.into_iter().try_for_each(|(own, words)| {
+            let on_driver = |own: &str| -> Result<Command> {
                 let mut command = program(own)?;
                 command.env("OCL_ICD_VENDORS", icd(folder, name)).env("POCL_CACHE_DIR", &scratch);
                 // The system's may be older than the driver needs.
                 command.env("LD_PRELOAD", conda_folder(folder).join("lib/libstdc++.so.6"));
-                run(command.args(words.split(' ')))
-            })
+                Ok(command)
+            };
+            conformance::check(on_driver("streamexec")?, "opencl")?;
+            run(on_driver("kernels")?.arg("opencl"))
         };
         let mut build = program("streamexec-compilers")?;
         build.arg(format!("--kernels={kernels}")).arg(part.name()).env("TMPDIR", &scratch);

@@ -6,6 +6,7 @@ mod builds;
 mod bundle;
 mod command;
 mod compilers;
+mod conformance;
 mod llama_cpp;
 mod needs;
 mod package;

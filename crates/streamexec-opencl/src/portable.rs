@@ -51,7 +51,7 @@ pub(crate) fn assemble(
         }
         if let Some((teams, needed)) = teams(description, source, members) {
             prelude.extend(["#define ", teams, "\n"]);
-            options.line.extend(needed.iter().flat_map(|option| [" ", option]));
+            options.line.extend(needed.into_iter().flat_map(|option| [" ", option]));
         }
         second = include_str!("prelude_2.h");
     }
@@ -65,7 +65,7 @@ fn teams(
     description: &DeviceDescription,
     source: &Source,
     members: u32,
-) -> Option<(&'static str, Option<String>)> {
+) -> Option<(&'static str, Option<&'static str>)> {
     let attribute = |name| description.attributes.get(name).map_or("", String::as_str);
     let has = |extension| attribute("extensions").split(' ').any(|it| it == extension);
     let is_volta_or_later =
@@ -73,23 +73,15 @@ fn teams(
     let chooses_language = source.compiler_options().iter().any(|it| it.contains("-cl-std"));
     match version_number(attribute("opencl_version"))? {
         _ if members == 1 => None,
-        _ if has("cl_nv_device_attribute_query") => (members.is_multiple_of(32)
-            && is_volta_or_later())
-        .then(|| ("SX_WARPS", Some(registers(members)))),
+        _ if has("cl_nv_device_attribute_query") => {
+            (members.is_multiple_of(32) && is_volta_or_later()).then(|| ("SX_WARPS", None))
+        }
         _ if has("cl_intel_subgroups") => Some(("SX_SUB_GROUPS", None)),
         _ if !has("cl_khr_subgroups") || chooses_language => None,
-        (2, _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL2.0".into()))),
-        (3.., _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL3.0".into()))),
+        (2, _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL2.0"))),
+        (3.., _) => Some(("SX_SUB_GROUPS", Some("-cl-std=CL3.0"))),
         _ => None,
     }
-}
-
-/// Lets each member have as many of an NVIDIA GPU's registers as one group can. Told the group's
-/// size instead, the compiler spills so that more groups fit.
-fn registers(members: u32) -> String {
-    // A multiprocessor has four parts with 16,384 each, and a thread gets them in eights.
-    let each = 16_384 / (32 * members.div_ceil(4 * 32)) / 8 * 8;
-    format!("-cl-nv-maxrregcount={}", each.min(255))
 }
 
 /// In OpenCL C, `long long` and literals that end in `LL` have 128 bits, and `long` has the 64 that

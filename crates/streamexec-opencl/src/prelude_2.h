@@ -21,9 +21,12 @@
     HELPER type sx_team_max_##type(type a, __local ulong *unused) { SX_TEAM_BARRIER(); return sub_group_reduce_max(a); }
 
 #elif defined SX_WARPS
-/* Its compiler heeds no limit on registers if it knows the size of a group. */
+/* Told the size of a group, its compiler spills so that more groups fit. It need not be told up to
+ * this size, where each member can have all 255 registers. */
+#if SX_MEMBERS <= 256
 #undef SX_KERNEL
 #define SX_KERNEL __kernel
+#endif
 /* NVIDIA's driver has no sub-groups, but takes PTX. */
 #define SX_TEAM ((long)((uint)get_local_id(0) / 32))
 #define SX_TEAMS (SX_MEMBERS / 32)

@@ -41,12 +41,14 @@ fn many_streams_share_a_few_handles_for_which_a_full_device_makes_room() {
 }
 
 #[test]
-fn workspaces_suit_their_products_and_only_a_few_streams_keep_one() {
+fn workspaces_suit_their_products_and_only_a_few_idle_streams_keep_one() {
     alone([Machine::stand_in], || {
         let executor = streamexec::open("cuda")?;
         let live = || executor.memory_stats().map(|stats| stats.live_bytes >> 20);
         let streams = (0..12).map(|_| executor.stream()).collect::<Result<Vec<_>>>()?;
         streams.iter().try_for_each(|stream| square(stream, Gemm::new(1, 1, 1)).map(drop))?;
+        assert_eq!(live()?, 12);
+        (0..64).try_for_each(|_| square(&streams[0], Gemm::new(1, 1, 1)).map(drop))?;
         assert_eq!(live()?, 4);
         drop(streams);
         assert_eq!(live()?, 0);

@@ -97,6 +97,7 @@ fn work_stays_in_order_on_a_device_with_no_room_for_events_and_nothing_waits_for
         let (one, other, kernel) =
             (executor.stream()?, executor.stream()?, kernel(&executor, "add")?);
         inject("cuEventCreate", 0, u32::MAX, 2);
+        assert_error(executor.stream(), ErrorKind::OutOfMemory, &["cuEventCreate"]);
         let x = one.upload(&[1])?;
         switch("stalled", true);
         for stream in [&other, &one, &other] {

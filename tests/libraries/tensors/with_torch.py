@@ -1,11 +1,12 @@
 """Passes tensors on a GPU between PyTorch and the library that the first argument names.
 
-PyTorch's stream sleeps before it touches a tensor, so a missing wait gives wrong numbers.
+The stream that has a tensor's turn is kept busy first, so a missing wait gives wrong numbers.
 """
 
 import ctypes
 import itertools
 import sys
+import time
 from ctypes import c_size_t, c_void_p
 from typing import Any
 
@@ -65,3 +66,9 @@ for value, (_, name, choice) in enumerate(itertools.product(range(2), streams, (
         to_torch(value, is_freed=choice)
         print(f"from its {name} stream, {'through ours' if choice else 'borrowed'}", flush=True)
         from_torch(value, has_waited=choice)
+
+# Each imported tensor's deleter is called on a helper thread, and has to come before Python ends.
+deadline = time.monotonic() + 10
+while torch.cuda.memory_allocated():
+    assert time.monotonic() < deadline, "a deleter was not called"
+    time.sleep(0.01)

@@ -45,10 +45,7 @@ pub fn opencl_target(ptxas: &Path, driver: &Path) -> Target {
         let own = write_opencl(&gpu, source, folder)?;
         let options = format!("-nv-m64 -cl-nv-cstd=CL1.2 -cl-nv-arch sm_90 {own}");
         run(in_child("nvidia-opencl")?.arg(&library).arg(options), folder)?;
-        // The driver passes this one on.
-        let limit = own.split(' ').filter_map(|it| it.strip_prefix("-cl-nv-maxrregcount="));
-        let limit = limit.map(|registers| format!("--maxrregcount={registers}"));
-        assemble(Command::new(&ptxas).arg("--gpu-name=sm_90").args(limit), folder)
+        assemble(Command::new(&ptxas).arg("--gpu-name=sm_90"), folder)
     };
     Target { name: "opencl NVIDIA sm_90".into(), has_f64: true, build: Box::new(build) }
 }

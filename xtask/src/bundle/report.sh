@@ -27,47 +27,56 @@ left_out() {
         sub(/^none +/, "") { row = $0; getline; sub(/^ +/, ""); print row ": " $0 }' "$work/last"
 }
 
-# probe REASON COMMAND... skips the step for this reason if the command fails.
+# probe REASON COMMAND... skips the step for this reason if the command says no. A crash is a failure.
 probe() {
     has_time 30 || { skip "no time was left" && return 1; }
-    timeout --kill-after=2 25 "${@:2}" >"$work/last" 2>&1 </dev/null && return
-    skip "$1 ($(tail -n 1 "$work/last"))"
-    return 1
+    launch 25 "${@:2}"
+    local status=$?
+    case $status in
+    0 | 1 | 127) { printf '\n===== %s, beforehand\n' "$step" && cat "$work/last"; } >>"$work/details" ;;
+    *) fail "$step" $status 25 "${@:2}" && return 1 ;;
+    esac
+    ((status == 0)) || { skip "$1 ($(tail -n 1 "$work/last"))" && return 1; }
 }
 
-# attempt SECONDS COMMAND... gives the step's verdict, or that of its $part.
-attempt() {
-    local limit=$(($1 < deadline - SECONDS ? $1 : deadline - SECONDS)) start=$SECONDS
-    local name=$step${part:+ ($part)} status cause line missed
-    shift
-    ((limit >= 2)) || { note FAILED "$name: no time was left" && return 1; }
+# launch SECONDS COMMAND...
+launch() {
     : >"$work/driver"
     # From CUDA 12.9 on, the driver says there why it refused a call.
-    CUDA_LOG_FILE=$work/driver timeout --kill-after=5 "$limit" "$@" >"$work/last" 2>&1 </dev/null
-    status=$?
-    if ((status == 0)); then
-        { printf '\n===== %s\n' "$name" && cat "$work/last"; } >>"$work/details"
-        while IFS= read -r line; do
-            note skipped "$name: $line"
-        done < <(left_out)
-        missed=$(grep -c '| MISSED |' "$work/last") || missed=
-        note passed "$name ($((SECONDS - start)) s)${missed:+, $missed targets MISSED}"
-        return
-    fi
-    case $status in
-    124 | 137) cause="stopped after $limit s" ;;
-    129 | 1[3-5]?) cause="ended by SIG$(kill -l $((status - 128)))" ;;
-    *) cause="status $status" ;;
+    CUDA_LOG_FILE=$work/driver timeout --kill-after=5 "$@" >"$work/last" 2>&1 </dev/null
+}
+
+# fail NAME STATUS SECONDS COMMAND... reports what was last launched.
+fail() {
+    local cause lines
+    case $2 in
+    124 | 137) cause="stopped after $3 s" ;;
+    129 | 1[3-5]?) cause="ended by SIG$(kill -l $(($2 - 128)))" ;;
+    *) cause="status $2" ;;
     esac
     {
-        printf '\n===== FAILED %s: %s\nTo repeat it: bash run.sh --step %s\nIt ran:' "$name" "$cause" "$step"
-        printf ' %q' "$@"
+        printf '\n===== FAILED %s: %s\nTo repeat it: bash run.sh --step %s\nIt ran:' "$1" "$cause" "$step"
+        printf ' %q' "${@:4}"
         printf '\n\n'
         cat "$work/last"
         [ ! -s "$work/driver" ] || { printf "\nThe end of the driver's log:\n" && tail -n 40 "$work/driver"; }
         dmesg 2>/dev/null | grep 'NVRM: Xid' | tail -n 5
     } >>"$work/failures"
-    line=$(grep -E -m 5 '^failed |FAILED$|Error|^error' "$work/last" | cut -c -200 | sed 's/^/             /')
-    note FAILED "$name: $cause${line:+$'\n'$line}"
-    return 1
+    lines=$(grep -E -m 5 '^failed |FAILED$|Error|^error' "$work/last" | cut -c -200 | sed 's/^/             /')
+    note FAILED "$1: $cause${lines:+$'\n'$lines}"
+}
+
+# attempt SECONDS COMMAND... gives the step's verdict, or that of its $part.
+attempt() {
+    local limit=$(($1 < deadline - SECONDS ? $1 : deadline - SECONDS)) start=$SECONDS
+    local name=$step${part:+ ($part)} line missed
+    shift
+    ((limit >= 2)) || { note FAILED "$name: no time was left" && return 1; }
+    launch "$limit" "$@" || { fail "$name" $? "$limit" "$@" && return 1; }
+    { printf '\n===== %s\n' "$name" && cat "$work/last"; } >>"$work/details"
+    while IFS= read -r line; do
+        note skipped "$name: $line"
+    done < <(left_out)
+    missed=$(grep -c '| MISSED |' "$work/last") || missed=
+    note passed "$name ($((SECONDS - start)) s)${missed:+, $missed targets MISSED}"
 }

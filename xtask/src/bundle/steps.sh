@@ -47,10 +47,20 @@ step_histogram() { attempt 30 bash -c 'histogram "$@"' - "$programs/histogram" c
 
 step_cudarc() { attempt 20 "$programs/beside-cudarc"; }
 
+# PyTorch may not load with a toolkit's libraries in the place of its own.
+python=(env "LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-}" python3)
+
+# has_package NAME MAJOR MINOR asks for that version or a later one. Importing it can take long.
+has_package() {
+    probe "it needs $1 $2.$3 or later" "${python[@]}" -c '
+import importlib.metadata, sys
+found = importlib.metadata.version(sys.argv[1])
+assert list(map(int, found.split(".")[:2])) >= list(map(int, sys.argv[2:])), found
+assert "+cpu" not in found, found' "$@"
+}
+
 step_dlpack() {
-    probe "it needs PyTorch 2.9 or later, for CUDA" \
-        python3 -c 'import torch; assert torch.__version__ >= "2.9" and torch.cuda.is_available()' &&
-        attempt 45 python3 "$here/with_torch.py" "$programs/libtensors.so"
+    has_package torch 2 9 && attempt 75 "${python[@]}" "$here/with_torch.py" "$programs/libtensors.so"
 }
 
 # The models are compared with the host's.
@@ -61,10 +71,9 @@ step_models() { has_compiler && attempt 120 "$programs/llm" cuda --keep "$work/l
 step_benchmarks() { attempt 150 "$programs/bench" "${ROWS:-cuda}"; }
 
 step_pytorch() {
-    probe "it needs PyTorch for CUDA, and Transformers" \
-        python3 -c 'import torch, transformers; assert torch.cuda.is_available()' || return
+    has_package torch 2 6 && has_package transformers 5 0 || return
     [ -d "$work/llama" ] || part="our side" step_models || return
-    attempt 60 python3 "$here/torch_llama.py" "$work/llama" cuda 8 512 4096
+    attempt 75 "${python[@]}" "$here/torch_llama.py" "$work/llama" cuda 8 512 4096
 }
 
 # sanitize SECONDS COMMAND... runs it under the tool that the step is named for.

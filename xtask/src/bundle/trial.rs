@@ -65,7 +65,7 @@ pub fn try_on_stand_in() -> Result<()> {
     let trial = Trial { bundle, machine };
 
     let texts = [
-        "skipped  dlpack: it needs PyTorch",
+        "skipped  dlpack: it needs torch",
         "skipped  opencl-models: there is no OpenCL device",
         "passed   racecheck",
         "not a GPU",
@@ -74,13 +74,20 @@ pub fn try_on_stand_in() -> Result<()> {
     ];
     let report = trial.expect((&[], &[]), true, &texts)?;
     let unmeasured = report.lines().filter(|line| {
-        line.starts_with("skipped  benchmarks: cuda") && line.contains("it ran on the stand-in")
+        line.starts_with("skipped  benchmarks: ") && line.contains("it ran on the stand-in")
     });
     let is_honest = unmeasured.count() == 12 && !report.contains(": ratio ");
     ensure!(is_honest, "the report has figures from the stand-in:\n{report}");
 
     let texts = ["FAILED   devices", "sees no device", "skipped  conformance: there is no device"];
     trial.expect((&[("CUDA_VISIBLE_DEVICES", "")], &[]), false, &texts)?;
+
+    // A compiler that crashes is not one that is missing.
+    let crashing = trial.machine.join("crashing");
+    fs::write(&crashing, "#!/bin/sh\necho last words\nkill -SEGV $$\n")?;
+    fs::set_permissions(&crashing, fs::Permissions::from_mode(0o755))?;
+    let texts = ["FAILED   models: ended by SIGSEGV", "last words"];
+    trial.expect((&[("CC", "./crashing")], &["models"]), false, &texts)?;
 
     // With no NVRTC the second step fails, and comes first in the report.
     let pocl = fs::read_to_string(POCL_ICD)?;

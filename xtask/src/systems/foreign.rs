@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Context, Result};
 
-use crate::command::{announce, artifacts, run};
+use crate::command::{artifacts, run};
+use crate::conformance;
 
 const TARGETS: &str = "--package streamexec-cli --package streamexec-tests --package cuda-stand-in \
     --bin streamexec --example system";
@@ -32,24 +32,7 @@ impl Programs {
         device: &str,
         checks: &str,
     ) -> Result<()> {
-        announce(&format!("streamexec check --device {device}"));
-        let mut suite = start(self.file("streamexec")?);
-        let ended = suite.args(["check", "--json", "--device", device]).output()?;
-        let log = String::from_utf8_lossy(&ended.stderr);
-        let report: Value = serde_json::from_slice(&ended.stdout)
-            .with_context(|| format!("the suite on {device} ended with {}: {log}", ended.status))?;
-        for case in report["cases"].as_array().into_iter().flatten() {
-            let [name, outcome, detail] =
-                ["name", "outcome", "detail"].map(|key| case[key].as_str().unwrap_or_default());
-            if outcome != "passed" {
-                eprintln!("{outcome:8}{name}: {detail}");
-            }
-        }
-        let [passed, failed, skipped] = ["passed", "failed", "skipped"].map(|key| &report[key]);
-        let counts = format!("{device}: {passed} passed, {failed} failed, {skipped} skipped");
-        eprintln!("{counts}");
-        // With no compiler, the suite would pass by skipping every kernel.
-        ensure!(ended.status.success() && skipped == 0, "{counts}");
+        conformance::check(start(self.file("streamexec")?), device)?;
         run(start(self.file("system")?).arg(device).args(checks.split(' ')))
     }
 }

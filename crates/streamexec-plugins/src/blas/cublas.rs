@@ -17,6 +17,7 @@ use super::portable::Portable;
 use super::product::{Blas, Matrix, Product};
 use super::workspace::Workspace;
 use crate::library::{self, check_driver, function, open};
+use crate::needs::invalid;
 
 const COMPUTE_32F: i32 = 68;
 const COMPUTE_64F: i32 = 70;
@@ -145,6 +146,8 @@ fn handle_for(api: Api, executor: &Executor) -> Result<Handle> {
 
 pub(super) struct CuBlas {
     api: Api,
+    /// That of the handle.
+    executor: Executor,
     handle: Handle,
     workspace: Workspace,
     /// For what cuBLAS lacks, if the device compiles source.
@@ -168,7 +171,7 @@ impl Provider for CuBlas {
         let api = api_for(device)?;
         let handle = handle_for(api, executor)?;
         let portable = Portable::check("", device).and_then(|()| Portable::create(stream)).ok();
-        Ok(Arc::new(Self { api, handle, workspace, portable }))
+        Ok(Arc::new(Self { api, executor: executor.clone(), handle, workspace, portable }))
     }
 }
 
@@ -177,6 +180,10 @@ impl Blas for CuBlas {
         let (&Product { m, n, k, batches, alpha, beta, .. }, [a, b, c]) =
             (product, &product.matrices);
         let executor = stream.executor();
+        if !executor.shares_context(&self.executor) {
+            let own = &self.executor;
+            return Err(invalid(format_args!("this cuBLAS is of {own}, which is another context")));
+        }
         // The reference does not say that it scales C when there is nothing to sum.
         let is_lacking =
             k == 0 || product.input == ScalarType::Bf16 && capability(executor.description()) < 8.0;
@@ -217,8 +224,8 @@ impl Blas for CuBlas {
             });
             let turn = handle.lock();
             let raw = ptr::with_exposed_provenance_mut(*turn);
-            // SAFETY: the handle is ours for now, and core has checked that the stream is of its
-            // context, which is the workspace's. The product lies within the buffers.
+            // SAFETY: the handle is ours for now, and of the stream's context. The product lies
+            // within the buffers.
             unsafe {
                 // In this order, since a new stream resets the workspace.
                 status("cublasSetStream", (api.set_stream)(raw, call.stream()))?;

@@ -6,23 +6,36 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use streamexec_core::{Buffer, Result, Stream};
 
 use super::product::Product;
 
-/// How many streams of a device keep one. The others' go back to the pool.
-const MOST_KEPT: usize = 4;
+/// So many streams of a device always keep theirs. Another's goes back to the pool once the device
+/// has had `IDLE_PRODUCTS` without it.
+const ALWAYS_KEPT: usize = 4;
+const IDLE_PRODUCTS: u64 = 64;
 const LEAST_BYTES: usize = 1 << 20;
 /// A product with few tiles of C is split along k, and each part's sums need room. These bound the
 /// parts that we leave room for. With less room than it could use, cuBLAS takes another algorithm.
 const MOST_SPLITS: usize = 32;
 const LEAST_TERMS: usize = 64;
 
-/// With the id of each one's stream, the most recently used first.
 #[derive(Default)]
-struct Kept(Mutex<VecDeque<(u64, Buffer<u8>)>>);
+struct Kept {
+    /// The most recently used is first.
+    entries: Mutex<VecDeque<Entry>>,
+    products: AtomicU64,
+}
+
+struct Entry {
+    stream: u64,
+    /// The number of its latest product.
+    used: u64,
+    bytes: Buffer<u8>,
+}
 
 /// One stream's way to its workspace.
 pub(super) struct Workspace {
@@ -45,16 +58,18 @@ impl Workspace {
         let bytes = bytes.clamp(LEAST_BYTES, self.most_bytes).next_power_of_two();
         let own = self.take().filter(|own| own.len() >= bytes);
         let own = own.map_or_else(|| stream.alloc(bytes), Ok)?;
-        let mut kept = self.kept.0.lock();
-        kept.push_front((self.stream, own.clone()));
-        kept.truncate(MOST_KEPT);
+        let mut kept = self.kept.entries.lock();
+        let used = self.kept.products.fetch_add(1, Ordering::Relaxed);
+        kept.push_front(Entry { stream: self.stream, used, bytes: own.clone() });
+        let busy = kept.partition_point(|entry| used - entry.used < IDLE_PRODUCTS);
+        kept.truncate(busy.max(ALWAYS_KEPT));
         own.view(..bytes)
     }
 
     fn take(&self) -> Option<Buffer<u8>> {
-        let mut kept = self.kept.0.lock();
-        let at = kept.iter().position(|(stream, _)| *stream == self.stream)?;
-        kept.remove(at).map(|(_, own)| own)
+        let mut kept = self.kept.entries.lock();
+        let at = kept.iter().position(|entry| entry.stream == self.stream)?;
+        kept.remove(at).map(|entry| entry.bytes)
     }
 }
 
