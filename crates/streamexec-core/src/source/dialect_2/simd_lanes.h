@@ -31,8 +31,10 @@ SX_VECTOR(sx_u16x8, u16, 8); SX_VECTOR(sx_u16x16, u16, 16);
 #define SX_MEMORY(p, count) "m"(*(__typeof__(*(p))(*)[count])(p))
 #define SX_LOAD_F16(p) SX_ASSEMBLY(sx_f32x8, "vcvtph2ps %1, %0", SX_MEMORY(p, 8))
 #define SX_LOAD_BF16(p) ((sx_f32x8)(SX_ASSEMBLY(sx_u32x8, "vpmovzxwd %1, %0", SX_MEMORY(p, 8)) << 16))
+/* An operand that is named at another width, as by %t, has to be "x": LLVM 19 gets the other
+ * registers' names wrong, and PoCL then leaves the instruction out without an error. */
 #define SX_PAIR_WORDS(p, step) \
-    SX_ASSEMBLY(sx_u32x8, SX_INSERT " $1, %2, %t1, %0", SX_ANY(SX_LOAD(sx_u32x4, p)), SX_MEMORY((p) + (step), 16 / sizeof(*(p))))
+    SX_ASSEMBLY(sx_u32x8, SX_INSERT " $1, %2, %t1, %0", "x"(SX_LOAD(sx_u32x4, p)), SX_MEMORY((p) + (step), 16 / sizeof(*(p))))
 /* gcc would join these two through the stack, and the load would wait for the stores. */
 #define SX_SPREAD_F32(p) SX_ASSEMBLY(sx_f32x8, "vbroadcastss %1, %0", SX_MEMORY(p, 1))
 #define SX_PAIR_F32(p, step) sx_from_two_f32(SX_SPREAD_F32(p), SX_SPREAD_F32((p) + (step)))
