@@ -58,16 +58,36 @@ fn wait_for(what: impl Fn() -> bool) {
 
 #[test]
 #[ignore = "it needs namespaces"]
-fn a_link_that_is_cut_during_a_call_gives_every_rank_an_error_within_its_timeout() {
+fn a_link_cut_during_an_all_reduce_fails_every_rank_in_time() {
+    assert_cut_fails_every_rank("all-reduce", 2);
+}
+
+#[test]
+#[ignore = "it needs namespaces"]
+fn a_link_cut_during_an_all_gather_fails_every_rank_in_time() {
+    assert_cut_fails_every_rank("all-gather", 0);
+}
+
+#[test]
+#[ignore = "it needs namespaces"]
+fn a_link_cut_during_a_ring_of_messages_fails_every_rank_in_time() {
+    assert_cut_fails_every_rank("ring", 1);
+}
+
+#[test]
+#[ignore = "it needs namespaces"]
+fn a_link_cut_before_a_barrier_fails_every_rank_in_time() {
+    assert_cut_fails_every_rank("barrier", 3);
+}
+
+/// Each cut has a cluster of its own, since hosts remember for a while who could not be reached.
+fn assert_cut_fails_every_rank(call: &str, victim: usize) {
     const TIMEOUT: Duration = Duration::from_secs(4);
     /// For data that had arrived before the cut, and for a busy machine.
     const SLACK: Duration = Duration::from_millis(750);
     const LEN: usize = 1 << 25;
 
-    if let Some(argument) = rank_argument() {
-        let [call, victim, note] = argument.splitn(3, ' ').collect::<Vec<_>>()[..] else {
-            panic!()
-        };
+    if let Some(note) = &rank_argument() {
         Job::be_rank(|| {
             let (mpi, host) = (Mpi::start()?, streamexec::open("host")?);
             let (world, stream) = (mpi.world(&host, TIMEOUT)?, host.stream()?);
@@ -75,7 +95,6 @@ fn a_link_that_is_cut_during_a_call_gives_every_rank_an_error_within_its_timeout
             world.barrier(&stream).and_then(|()| stream.synchronize())?;
 
             let (rank, before) = (world.rank(), bytes_sent());
-            let is_victim = rank.to_string() == victim;
             match call {
                 "all-reduce" => world.all_reduce(&stream, &x, &y, Sum)?,
                 "all-gather" => world.all_gather(&stream, &x.view(..LEN / HOSTS)?, &y)?,
@@ -90,7 +109,7 @@ fn a_link_that_is_cut_during_a_call_gives_every_rank_an_error_within_its_timeout
                 // It is over too soon to be cut, so it meets a link that was cut just before.
                 _ => {}
             }
-            if is_victim {
+            if rank == victim {
                 wait_for(|| call == "barrier" || bytes_sent() > before + (1 << 20));
                 cut(rank, note);
             }
@@ -113,16 +132,10 @@ fn a_link_that_is_cut_during_a_call_gives_every_rank_an_error_within_its_timeout
     }
     isolated(|| {
         let cluster = Cluster::new(HOSTS);
-        for (call, victim) in [("all-reduce", 2), ("all-gather", 0), ("ring", 1), ("barrier", 3)] {
-            let note = cluster.file(call).display().to_string();
-            let job = Job::of_ranks(cluster.mpirun(), HOSTS, &format!("{call} {victim} {note}"));
-            job.said
-                .lines()
-                .filter(|it| it.contains("after the cut"))
-                .for_each(|it| println!("{it}"));
-            let have_errors = (0..HOSTS).all(|it| std::fs::exists(format!("{note} {it}")).unwrap());
-            assert!(have_errors && !job.has_succeeded, "{}", job.said);
-            shell(&format!("ip link set data{victim} up"));
-        }
+        let note = cluster.file("cut").display().to_string();
+        let job = Job::of_ranks(cluster.mpirun(), HOSTS, &note);
+        job.said.lines().filter(|it| it.contains("after the cut")).for_each(|it| println!("{it}"));
+        let have_errors = (0..HOSTS).all(|it| std::fs::exists(format!("{note} {it}")).unwrap());
+        assert!(have_errors && !job.has_succeeded, "{}", job.said);
     });
 }

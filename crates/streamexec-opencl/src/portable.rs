@@ -74,7 +74,7 @@ fn teams(
     match version_number(attribute("opencl_version"))? {
         _ if members == 1 => None,
         _ if has("cl_nv_device_attribute_query") => {
-            (members.is_multiple_of(32) && is_volta_or_later()).then(|| ("SX_WARPS", None))
+            (members.is_multiple_of(32) && is_volta_or_later()).then_some(("SX_WARPS", None))
         }
         _ if has("cl_intel_subgroups") => Some(("SX_SUB_GROUPS", None)),
         _ if !has("cl_khr_subgroups") || chooses_language => None,

@@ -44,6 +44,8 @@ struct Wine {
 impl Wine {
     fn install(programs: &Programs) -> Result<Self> {
         let wine = Self { prefix: empty_folder("systems/windows")? };
+        // A program fails if it starts while the server is ending for want of programs.
+        run(wine.command("wineserver").arg("--persistent=60"))?;
         run(&mut wine.start(Path::new("wineboot")))?;
         let system = wine.prefix.join("drive_c/windows/system32");
         let build = |source: &str, into: &str, options: &[&str]| {
