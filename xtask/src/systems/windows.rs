@@ -60,9 +60,9 @@ impl Wine {
         for (name, compiler) in [("gcc.exe", GCC), ("clang.exe", &clang)] {
             build("compiler.c", name, &["-municode", &format!("-DCOMPILER=\"{compiler}\"")])?;
         }
-        for name in ["nvcuda.dll", "cublas64_13.dll"] {
-            fs::copy(programs.file("cuda_stand_in")?, system.join(name))?;
-        }
+        // Wine loads one file once, by whichever name. A copy would be a second driver.
+        fs::copy(programs.file("cuda_stand_in")?, system.join("nvcuda.dll"))?;
+        fs::hard_link(system.join("nvcuda.dll"), system.join("cublas64_13.dll"))?;
         Ok(wine)
     }
 

@@ -16,6 +16,9 @@ use super::request::Request;
 const MOST_BYTES: usize = 1000;
 /// How long a sender helps its notices on their way, which may take a new connection.
 const FLUSH: Duration = Duration::from_secs(1);
+/// After a timeout a notice may be stuck behind data for a rank that cannot be reached, and the
+/// caller's error is already due.
+const FLUSH_AFTER_TIMEOUT: Duration = Duration::from_millis(100);
 
 pub(super) enum Notice {
     /// It has made this many collectives, sends to the reader, and receives from it.
@@ -24,11 +27,15 @@ pub(super) enum Notice {
 }
 
 impl Notice {
+    fn is_of_timeout(&self) -> bool {
+        matches!(self, Self::Failed(cause) if cause.kind() == ErrorKind::TimedOut)
+    }
+
     fn encode(&self) -> Vec<u8> {
         match self {
             Self::Left(counts) => [b"L", bytes_of(counts)].concat(),
             Self::Failed(cause) => {
-                let kind = if cause.kind() == ErrorKind::TimedOut { 'T' } else { 'F' };
+                let kind = if self.is_of_timeout() { 'T' } else { 'F' };
                 let text = format!("{kind}{cause}");
                 text[..text.floor_char_boundary(MOST_BYTES)].into()
             }
@@ -47,8 +54,9 @@ impl Notice {
 
 /// Sends each other rank what `notice` gives for it, as far as that still works.
 pub(super) fn announce(channel: Channel, notice: impl Fn(usize) -> Notice, entered: &Entered) {
-    let all =
-        Vec::from_iter(channel.others().map(|other| (other, notice(other as usize).encode())));
+    let all = Vec::from_iter(channel.others().map(|other| (other, notice(other as usize))));
+    let has_timed_out = all.iter().any(|(_, notice)| notice.is_of_timeout());
+    let all = Vec::from_iter(all.iter().map(|(other, notice)| (*other, notice.encode())));
     let sends = Request::begin(all, |all, requests| {
         // SAFETY: each notice is on the heap, and has so many bytes.
         all.iter().try_for_each(|(other, bytes)| unsafe {
@@ -57,7 +65,8 @@ pub(super) fn announce(channel: Channel, notice: impl Fn(usize) -> Notice, enter
             call!(MPI_Isend(from, len, byte, *other, NOTICE, channel.raw, requests.next()))
         })
     });
-    _ = sends.and_then(|sends| sends.wait(FLUSH, entered));
+    let flush = if has_timed_out { FLUSH_AFTER_TIMEOUT } else { FLUSH };
+    _ = sends.and_then(|sends| sends.wait(flush, entered));
 }
 
 /// A notice that has come, with its sender. Only one thread at a time may ask for a channel's.
