@@ -4,7 +4,7 @@
 mod tiny_models;
 
 use streamexec::{Executor, Format, Manager, PluginConfig, Result, Selector};
-use streamexec_tests::checks::{binaries, blas, dialect, manual, random_kernels, rng};
+use streamexec_tests::checks::{binaries, blas, dialect, host_maths, manual, random_kernels, rng};
 
 fn with_blas(spec: &str, provider: &str) -> Result<Executor> {
     Selector::new(spec).with_plugins(PluginConfig::new().with("blas", provider)).open()
@@ -21,6 +21,7 @@ fn check(spec: &str, name: &str) -> Result<()> {
             blas::check(&executor).and_then(|()| tiny_models::check_with_blas(&executor))
         }
         _ if name == "dialect" => {
+            host_maths::check(executor)?;
             dialect::right_source_gives_right_results(executor, 1)?;
             random_kernels::agree_with_unoptimised_c(executor, 1, 1)?;
             manual::check(executor).and_then(|()| binaries::check(executor)).map(drop)

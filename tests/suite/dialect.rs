@@ -3,7 +3,7 @@
 use streamexec::backend::Program;
 use streamexec::{Executor, Grid, Manager, Options, Result, Source};
 use streamexec_conformance::{Outcome, Suite};
-use streamexec_tests::checks::{dialect, random_kernels};
+use streamexec_tests::checks::{dialect, host_maths, random_kernels};
 
 fn host_with(compiler: &str) -> Result<Executor> {
     let platform = Manager::with_linked().platform("host")?;
@@ -33,6 +33,11 @@ fn known_kernels_are_right_with_clang() -> Result<()> {
 #[ignore = "needs an OpenCL driver"]
 fn known_kernels_are_right_on_opencl() -> Result<()> {
     [1, 64].into_iter().try_for_each(|members| fixed_cases(&streamexec::open("opencl")?, members))
+}
+
+#[test]
+fn the_hosts_maths_is_right_for_hard_arguments() -> Result<()> {
+    ["gcc", "clang"].into_iter().try_for_each(|compiler| host_maths::check(&host_with(compiler)?))
 }
 
 #[test]

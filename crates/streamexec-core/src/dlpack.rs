@@ -143,6 +143,9 @@ impl Tensor {
     ///
     /// The consumer may call the deleter while its work still runs there, as PyTorch does. Our later
     /// commands on these bytes, and any reuse of them, follow all that the stream had by then.
+    /// Unless they are frozen, that counts as a write: if the stream has failed, before this call or
+    /// after it, the bytes give its error to their readers. Like `export`, this waits for the
+    /// buffer's work.
     ///
     /// # Errors
     /// As for `export`, or the stream is of another device or records a graph.

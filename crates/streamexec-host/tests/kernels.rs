@@ -123,6 +123,29 @@ fn a_compiler_that_is_named_has_to_exist() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_compilers_path_may_have_spaces_and_options_after_it() -> Result<()> {
+    let folder = tempfile::Builder::new().prefix("Program Files").tempdir().unwrap();
+    let path = folder.path().join("my cc");
+    std::os::unix::fs::symlink("/usr/bin/env", &path).unwrap();
+    for quote in ["", "\"", "'"] {
+        let command = format!(" {quote}{}{quote}  cc -DVALUE=7 ", path.display());
+        let platform = Manager::with_linked().platform("host")?;
+        platform.initialize(&Options::new().with("cc", command))?;
+        let executor = platform.executor(0)?;
+        let source = Source::portable("KERNEL void k(u32 *x) { ONCE x[0] = VALUE; }");
+        let stream = executor.stream()?;
+        let x = stream.zeros::<u32>(1)?;
+        // SAFETY: the source is our own, and writes one element.
+        unsafe {
+            stream.launch(&executor.compile(source)?.kernel("k")?, Grid::groups(1), (x.write(),))?
+        };
+        assert_eq!(stream.download(&x)?, [7]);
+    }
+    Ok(())
+}
+
+#[test]
 fn large_copies_and_fills_are_whole() -> Result<()> {
     let (stream, len) = (host().stream()?, 5_000_003);
     let (source, target) = (stream.zeros::<u32>(len)?, stream.zeros::<u32>(len)?);

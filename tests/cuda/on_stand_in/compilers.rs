@@ -42,7 +42,11 @@ fn without_nvrtc_all_else_works_and_compiling_says_what_to_install() {
     alone([|| Machine::stand_in().without_nvrtc()], || {
         let executor = streamexec::open("cuda")?;
         for source in [Source::portable(ADD), Source::text(cuda::CUDA_C, "")] {
-            let words = ["NVRTC was not found", "pip install --target DIR nvidia-cuda-nvrtc`"];
+            let words = [
+                "NVRTC was not found",
+                "under /nowhere",
+                "pip install --target DIR nvidia-cuda-nvrtc`",
+            ];
             assert_error(compile(&executor, source), Unsupported, &words);
         }
         let compiling = Selector::new("auto").require_format(Format::PORTABLE).open()?;
@@ -115,6 +119,14 @@ fn nvrtc_is_found_on_the_loaders_path() {
         machine.with("CUDA_HOME", " ")
     };
     alone([linked], || check_portable(&streamexec::open("cuda")?));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn a_stale_cuda_home_does_not_hide_cuda_path() {
+    alone([|| hidden().with("CUDA_PATH", nvrtc_13())], || {
+        check_portable(&streamexec::open("cuda")?)
+    });
 }
 
 #[test]

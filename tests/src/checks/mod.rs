@@ -4,6 +4,7 @@ pub mod binaries;
 pub mod blas;
 pub mod collectives;
 pub mod dialect;
+pub mod host_maths;
 pub mod loss;
 pub mod manual;
 pub mod random_kernels;

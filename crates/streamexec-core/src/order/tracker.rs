@@ -262,7 +262,8 @@ impl Extras {
             in_the_way.find_map(|(guards, how)| Some((guards.find_overlapping(range)?.0, how)));
         conflict.map_or(Ok(()), |(held, how)| {
             let cause = format!("the host holds a guard for {how} bytes {held:?} of the buffer");
-            Err(Error::new(ErrorKind::Busy, cause).with_fix("drop the guard first"))
+            let fix = "drop the guard first, or have a DLPack consumer delete its tensor";
+            Err(Error::new(ErrorKind::Busy, cause).with_fix(fix))
         })
     }
 }

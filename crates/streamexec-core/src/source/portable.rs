@@ -130,6 +130,8 @@ impl<'a> Program<'a> {
         let mut out = format!("{prelude}\n");
         if self.version == Version::Two {
             out += HEADERS_2;
+        } else if prelude.contains("SX_OWN_SINE") {
+            out += include_str!("sine.h");
         }
         if self.analysis.needs_all_in_order() {
             out.extend([NO_LOOP_MACROS, NO_PROMISES]);

@@ -12,6 +12,7 @@ pub(super) const MACRO: &str = "STREAMEXEC_DIALECT";
 pub(super) const HEADERS_2: &str = concat!(
     include_str!("dialect_2/teams.h"),
     include_str!("dialect_2/maths.h"),
+    include_str!("sine.h"),
     include_str!("dialect_2/simd_maths.h"),
     include_str!("dialect_2/simd_lanes.h"),
     include_str!("dialect_2/lanes.h"),

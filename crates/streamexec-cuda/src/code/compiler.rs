@@ -3,7 +3,6 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use streamexec_core::backend::env_var;
 use streamexec_core::{Error, ErrorKind, Format, Result, Source};
 
 use super::headers::{self, Headers};
@@ -42,8 +41,8 @@ pub(crate) struct Compiler {
 }
 
 impl Compiler {
-    /// Looks where `option` says, or else under `CUDA_HOME`, on the loader's path, and in the
-    /// toolkit's usual place.
+    /// Looks where `option` says, or else under `CUDA_HOME` and `CUDA_PATH`, on the loader's path,
+    /// and in the toolkit's usual place.
     ///
     /// # Safety
     /// What `option` names must be trusted.
@@ -67,8 +66,12 @@ impl Compiler {
             }
         }
         refused.dedup();
-        let cause =
-            if refused.is_empty() { "NVRTC was not found".into() } else { refused.join("; ") };
+        let homes =
+            headers::homes().into_iter().map(|home| format!(" or under {}", home.display()));
+        let cause = match refused.is_empty() {
+            true => format!("NVRTC was not found on the loader's path{}", String::from_iter(homes)),
+            false => refused.join("; "),
+        };
         // CUDA 13 dropped the architectures before Turing.
         let wheel = match driver.major < 13 || device.0 < 75 {
             true => "nvidia-cuda-nvrtc-cu12",
@@ -141,6 +144,10 @@ impl Compiler {
         let lacks_header =
             |error: &Error| error.log().is_some_and(|log| log.contains("open source file"));
         match compile(&options) {
+            // It reads a path's UTF-8 in the system's code page.
+            Err(error) if lacks_header(&error) && cfg!(windows) && !options.concat().is_ascii() => {
+                Err(error.with_fix("on Windows, keep NVRTC's headers in folders whose paths are ASCII"))
+            }
             // Unpacking them takes a while, and most sources need none.
             Err(error) if lacks_header(&error) && self.nvrtc.has_bundled_headers => {
                 let folder = tempfile::tempdir().map_err(|why| error.with_fix(format_args!("NVRTC's own headers could not be unpacked: {why}")))?;
@@ -194,8 +201,8 @@ fn at(path: &Path, driver: Version) -> Vec<PathBuf> {
 
 fn everywhere(driver: Version) -> Vec<PathBuf> {
     let on_path = names(driver).map(PathBuf::from);
-    match env_var("CUDA_HOME").or_else(|| env_var("CUDA_PATH")) {
-        Some(home) => at(home.as_ref(), driver).into_iter().chain(on_path).collect(),
-        None => on_path.chain(at("/usr/local/cuda".as_ref(), driver)).collect(),
+    match &headers::homes()[..] {
+        [] => on_path.chain(at("/usr/local/cuda".as_ref(), driver)).collect(),
+        homes => homes.iter().flat_map(|home| at(home, driver)).chain(on_path).collect(),
     }
 }

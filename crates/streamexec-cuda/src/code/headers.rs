@@ -65,11 +65,15 @@ const STARTS: [&str; 10] = [
 /// A file that only a folder of CUDA's own headers has.
 const SIGN: &str = "cuda_fp16.h";
 
+/// The folders that the environment names as CUDA's.
+pub(super) fn homes() -> Vec<PathBuf> {
+    ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env_var).map(PathBuf::from).collect()
+}
+
 /// Where a toolkit, conda, a distribution's packages or NVIDIA's wheels have put CUDA's headers.
 pub(super) fn folders(nvrtc: &Path) -> Vec<PathBuf> {
     let files = [Some(nvrtc.to_owned()), nvrtc.canonicalize().ok()];
     let beside = files.iter().flatten().flat_map(|file| file.ancestors().skip(2).take(2));
-    let homes = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env_var).map(PathBuf::from);
     let target =
         format!("targets/{}-linux/include", std::env::consts::ARCH.replace("aarch64", "sbsa"));
     let within = [
@@ -79,7 +83,7 @@ pub(super) fn folders(nvrtc: &Path) -> Vec<PathBuf> {
         "nvidia/cuda_runtime/include",
         "nvidia/cu13/include",
     ];
-    let roots = beside.map(Path::to_owned).chain(homes);
+    let roots = beside.map(Path::to_owned).chain(homes());
     let Some(main) =
         roots.flat_map(|root| within.map(|it| root.join(it))).find(|it| it.join(SIGN).exists())
     else {

@@ -44,7 +44,8 @@ const NOT_HERE: &[&str] = cfg_select! {
 const FAST_MATH: [&str; 4] =
     ["-fassociative-math", "-ffast-math", "-Ofast", "-funsafe-math-optimizations"];
 
-const INSTALL: &str = if cfg!(windows) { "MinGW-w64's gcc or clang" } else { "gcc or clang" };
+const INSTALL: &str =
+    if cfg!(windows) { "MinGW-w64's gcc or a clang for MinGW" } else { "gcc or clang" };
 
 pub(crate) struct Compiler {
     program: PathBuf,
@@ -60,23 +61,25 @@ impl Compiler {
         let variable = env_var("CC").map(|value| value.to_string_lossy().into_owned());
         match (options.get("cc"), variable) {
             (Some(command), _) => Self::named(command).ok_or_else(|| {
-                missing(format!("option cc names {command:?}, which is no program"))
+                missing(format!("option cc names \"{command}\", which is no program"))
             }),
             (None, Some(command)) => Self::named(&command)
-                .ok_or_else(|| missing(format!("CC names {command:?}, which is no program"))),
+                .ok_or_else(|| missing(format!("CC names \"{command}\", which is no program"))),
             (None, None) => (["cc", "gcc", "clang"].into_iter().find_map(Self::named))
                 .ok_or_else(|| missing(format!("install {INSTALL}, or name a C compiler in CC"))),
         }
     }
 
-    /// A path may have spaces in it, so the whole text is tried before its first word.
+    /// A path may have spaces in it, or quotes around it. So the program is the longest run of first
+    /// words that names one.
     fn named(command: &str) -> Option<Self> {
-        let mut words = command.split_whitespace();
-        let (program, arguments) = match which::which(command.trim()) {
-            Ok(program) => (program, Vec::new()),
-            Err(_) => (which::which(words.next()?).ok()?, words.map(str::to_owned).collect()),
-        };
-        Some(Self { program, arguments, version: OnceLock::new() })
+        let spaces = command.rmatch_indices(char::is_whitespace).map(|(at, _)| at);
+        [command.len()].into_iter().chain(spaces).find_map(|end| {
+            let (path, rest) = command.split_at(end);
+            let program = which::which(path.trim().trim_matches(['"', '\''])).ok()?;
+            let arguments = rest.split_whitespace().map(str::to_owned).collect();
+            Some(Self { program, arguments, version: OnceLock::new() })
+        })
     }
 
     pub fn name(&self) -> String {

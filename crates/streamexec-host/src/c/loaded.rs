@@ -1,6 +1,6 @@
 //! Loads a shared library from its bytes, by way of a temporary file.
 
-use std::env::consts::DLL_SUFFIX;
+use std::env::consts::{ARCH, DLL_SUFFIX, OS};
 use std::io::{self, Write};
 use std::ops::Deref;
 
@@ -45,7 +45,8 @@ impl Loaded {
             let cause = std::error::Error::source(&error).unwrap_or(&error);
             Error::new(ErrorKind::Compile, format_args!("the compiled code did not load: {cause}"))
                 .with_fix(format_args!(
-                    "define every function that it calls, and keep {TEMPORARY} where programs may run"
+                    "define every function that it calls, use a compiler for {ARCH} {OS}, \
+                     and keep {TEMPORARY} where programs may run"
                 ))
         })?;
         Ok(Self { library, _file: cfg!(windows).then_some(file) })

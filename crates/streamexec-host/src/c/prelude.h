@@ -116,5 +116,25 @@ HELPER float sx_tanhf(float x) {
 #define fabsf(x) __builtin_fabsf(x)
 #define floorf(x) __builtin_floorf(x)
 #define ceilf(x) __builtin_ceilf(x)
-#define fmaf(a, b, c) __builtin_fmaf(a, b, c)
 #define erff(x) __builtin_erff(x)
+
+/* MinGW's sinf and cosf use the x87's short value of pi, and so are wrong for large arguments. */
+#ifdef _WIN32
+#define SX_OWN_SINE
+#endif
+
+/* Without the instruction this would call libm, and MinGW's rounds twice. */
+#if defined __x86_64__ && !defined __FMA__
+HELPER float sx_fmaf(float a, float b, float c) {
+    /* The product is exact, and `lost` is what the sum's rounding dropped (Knuth's two-sum). */
+    double product = (double)a * b, sum = product + c, of_c = sum - product;
+    double lost = (product - (sum - of_c)) + (c - of_c);
+    /* An inexact sum that is rounded to odd cannot be taken for a tie between two floats. */
+    union { double value; sx_u64 bits; } odd = {sum};
+    if (lost < 0 || lost > 0) odd.bits = (odd.bits - ((lost < 0) != (sum < 0))) | 1;
+    return (float)odd.value;
+}
+#define fmaf(a, b, c) sx_fmaf(a, b, c)
+#else
+#define fmaf(a, b, c) __builtin_fmaf(a, b, c)
+#endif

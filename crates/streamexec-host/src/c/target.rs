@@ -71,12 +71,13 @@ pub(super) fn check(target: &str) -> Result<()> {
         }
     };
     let lacking = Vec::from_iter(words.filter(|word| !has(word))).join(", ");
-    let cause = match system == own {
-        false => format!("the binary is for {system}, and this is {own}"),
+    let (cause, fix) = match system == own {
+        false => (format!("the binary is for {system}, and this is {own}"), format!("on {own}")),
         true if lacking.is_empty() => return Ok(()),
-        true => format!("the binary needs {lacking}, which this processor lacks"),
+        true => (
+            format!("the binary needs {lacking}, which this processor lacks"),
+            "for the oldest processor that it has to run on, with the option -march".into(),
+        ),
     };
-    Err(Error::new(ErrorKind::Compile, cause).with_fix(
-        "compile it for the oldest processor that it has to run on, with the option -march",
-    ))
+    Err(Error::new(ErrorKind::Compile, cause).with_fix(format_args!("compile it {fix}")))
 }

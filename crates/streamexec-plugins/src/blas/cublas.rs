@@ -50,7 +50,9 @@ type Gemm = unsafe extern "C" fn(
 static APIS: [LazyLock<Result<Api>>; 2] = [LazyLock::new(|| load(12)), LazyLock::new(|| load(13))];
 
 fn load(major: u32) -> Result<Api> {
-    let home = env_var("CUDA_HOME").or_else(|| env_var("CUDA_PATH"));
+    let homes = Vec::from_iter(
+        ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env_var).map(PathBuf::from),
+    );
     let (file, driver, folders) = match cfg!(windows) {
         true => (
             format!("cublas64_{major}.dll"),
@@ -65,9 +67,9 @@ fn load(major: u32) -> Result<Api> {
     };
     let under = |root: PathBuf| folders.map(|folder| root.join(folder).join(&file));
     let present =
-        |root: Option<PathBuf>| root.into_iter().flat_map(under).filter(|path| path.exists());
-    let usual = home.is_none().then(|| "/usr/local/cuda".into());
-    let names = present(home.map(Into::into)).chain([file.clone().into()]).chain(present(usual));
+        |roots: Vec<PathBuf>| roots.into_iter().flat_map(under).filter(|path| path.exists());
+    let usual = Vec::from_iter(homes.is_empty().then(|| "/usr/local/cuda".into()));
+    let names = present(homes).chain([file.clone().into()]).chain(present(usual));
     // SAFETY: the library is the system's or the user's, and these are the types in cublas_api.h.
     unsafe {
         let library = open(names, "install cuBLAS, on the loader's path or under CUDA_HOME")?;

@@ -1,25 +1,6 @@
 /* Version 2: those of version 1's functions that a CPU would call in libm, one element at a time.
- * It follows maths.h. */
+ * It follows maths.h and sine.h. */
 #if defined SX_SIMD && !defined SX_MATHS_2
-/* The fraction of x / 2 pi, for any float. Each part of the constant but the last has 29 bits, so its
- * product with x is exact, and so is what is left of that without its whole turns. */
-HELPER double sx_fraction(double turns) { return turns - __builtin_rint(turns); }
-HELPER double sx_sine_of_turns(double x, double phase) {
-    double a = sx_fraction(x * 0x1.45f306dp-3), b = sx_fraction(x * 0x1.9391054p-32);
-    double c = sx_fraction(x * 0x1.4fe13abp-61), d = sx_fraction(x * 0x1.d1f534dp-90);
-    double e = sx_fraction(x * 0x1.b81b6c5p-119), f = x * 0x1.5993c439041fep-150;
-    /* The nearest zero is taken out before the small parts are added, which keeps their bits. */
-    double zero = 0.5 * __builtin_rint(2 * (a + b + c + d + e + phase));
-    double r = 6.283185307179586 * (a - (zero - phase) + b + c + d + e + f), s = r * r;
-    double series = 1.0 / 362880 + s * (-1.0 / 39916800 + s * (1.0 / 6227020800.0));
-    series = r + r * s * (-1.0 / 6 + s * (1.0 / 120 + s * (-1.0 / 5040 + s * series)));
-    return sx_fraction(zero) == 0 ? series : -series;
-}
-HELPER float sx_sinf(float x) {
-    return f32_from_bits(f32_bits((float)sx_sine_of_turns(fabsf(x), 0)) ^ (f32_bits(x) & 0x80000000u));
-}
-HELPER float sx_cosf(float x) { return (float)sx_sine_of_turns(x, 0.25); }
-
 /* 2^(y log2 |x|), whose exponent needs a double's digits. */
 HELPER float sx_powf(float x, float y) {
     float size = fabsf(x);
@@ -48,14 +29,10 @@ HELPER float sx_erff(float x) {
 HELPER float sx_simd_tanf(float x) { return sx_sinf(x) / sx_cosf(x); }
 
 #undef logf
-#undef sinf
-#undef cosf
 #undef tanf
 #undef powf
 #undef erff
 #define logf(x) sx_logf(x)
-#define sinf(x) sx_sinf(x)
-#define cosf(x) sx_cosf(x)
 #define tanf(x) sx_simd_tanf(x)
 #define powf(x, y) sx_powf(x, y)
 #define erff(x) sx_erff(x)
