@@ -131,7 +131,7 @@ fn a_compilers_path_may_have_spaces_and_options_after_it() -> Result<()> {
     for quote in ["", "\"", "'"] {
         let command = format!(" {quote}{}{quote}  cc -DVALUE=7 ", path.display());
         let platform = Manager::with_linked().platform("host")?;
-        platform.initialize(&Options::new().with("cc", command))?;
+        platform.initialize(&Options::new().with("cc", &command))?;
         let executor = platform.executor(0)?;
         let source = Source::portable("KERNEL void k(u32 *x) { ONCE x[0] = VALUE; }");
         let stream = executor.stream()?;
