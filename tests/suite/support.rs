@@ -70,7 +70,8 @@ pub fn outcome(command: &mut Command) -> (bool, String, String) {
     command.stdout(out.reopen().unwrap()).stderr(err.reopen().unwrap());
     let (mut child, start) = (Running(command.spawn().unwrap()), Instant::now());
     let is_on_gpu = std::env::var_os("STREAMEXEC_TEST_GPU").is_some();
-    let limit = Duration::from_secs(if is_on_gpu { 40 } else { 120 });
+    let factor = std::env::var("TIME_FACTOR").map_or(1, |factor| factor.parse().unwrap_or(1));
+    let limit = Duration::from_secs(if is_on_gpu { 40 * factor } else { 120 });
     while child.0.try_wait().unwrap().is_none() && start.elapsed() < limit {
         std::thread::sleep(Duration::from_millis(1));
     }

@@ -18,15 +18,34 @@ fn known_kernels_are_right() {
     });
 }
 
+fn check_random_kernels(members: u32) {
+    alone([Machine::any_driver, Machine::oldest_or_real], || {
+        random_kernels::agree_with_unoptimised_c(&streamexec::open("cuda")?, members, 1)
+    });
+}
+
 #[test]
 #[ignore = "needs NVRTC"]
-fn random_kernels_are_right() {
-    alone([Machine::any_driver, Machine::oldest_or_real], || {
-        let executor = streamexec::open("cuda")?;
-        [1, 7, 64, 256]
-            .into_iter()
-            .try_for_each(|members| random_kernels::agree_with_unoptimised_c(&executor, members, 1))
-    });
+fn random_kernels_are_right_with_one_member() {
+    check_random_kernels(1);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn random_kernels_are_right_with_part_of_a_warp() {
+    check_random_kernels(7);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn random_kernels_are_right_with_two_warps() {
+    check_random_kernels(64);
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn random_kernels_are_right_with_eight_warps() {
+    check_random_kernels(256);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 # Runs commands for the step that $step names, and writes the report.
 
-deadline=465
+time_factor=${TIME_FACTOR:-1}
+deadline=$((465 * time_factor))
 
 # The report is written anew after each command, so that an interrupted run leaves one too.
 write_report() {
@@ -30,11 +31,12 @@ left_out() {
 # probe REASON COMMAND... skips the step for this reason if the command says no. A crash is a failure.
 probe() {
     has_time 30 || { skip "no time was left" && return 1; }
-    launch 25 "${@:2}"
+    local limit=$((25 * time_factor))
+    launch $limit "${@:2}"
     local status=$?
     case $status in
     0 | 1 | 127) { printf '\n===== %s, beforehand\n' "$step" && cat "$work/last"; } >>"$work/details" ;;
-    *) fail "$step" $status 25 "${@:2}" && return 1 ;;
+    *) fail "$step" $status $limit "${@:2}" && return 1 ;;
     esac
     ((status == 0)) || { skip "$1 ($(tail -n 1 "$work/last"))" && return 1; }
 }
@@ -68,7 +70,8 @@ fail() {
 
 # attempt SECONDS COMMAND... gives the step's verdict, or that of its $part.
 attempt() {
-    local limit=$(($1 < deadline - SECONDS ? $1 : deadline - SECONDS)) start=$SECONDS
+    local limit=$(($1 * time_factor)) start=$SECONDS
+    ((limit < deadline - SECONDS)) || limit=$((deadline - SECONDS))
     local name=$step${part:+ ($part)} line missed
     shift
     ((limit >= 2)) || { note FAILED "$name: no time was left" && return 1; }

@@ -11,9 +11,11 @@ Usage: bash run.sh [--step NAME]... [REPORT]
 
 CUDA_VISIBLE_DEVICES chooses the GPU, and ROWS the benchmarks whose names contain it. With TINY set,
 the language models have tiny shapes. OPENCL_DRIVER names another driver's library than NVIDIA's.
+TIME_FACTOR, a whole number, multiplies the time limits.
 END
 }
 here=$(cd "$(dirname "$0")" && pwd)
+[[ ${TIME_FACTOR:-1} =~ ^[1-9][0-9]{0,3}$ ]] || { echo "TIME_FACTOR has to be from 1 to 9999" >&2 && exit 2; }
 source "$here/report.sh" && source "$here/steps.sh" || exit
 
 chosen=() report=$here/report.txt

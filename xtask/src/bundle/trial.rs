@@ -37,6 +37,8 @@ impl Trial {
         script.env("PATH", std::env::join_paths(path)?).env("LD_LIBRARY_PATH", &self.machine);
         script.env("PYTHONPATH", nvrtc_folder("13")).env("TINY", "1").env("ROWS", "cuda");
         script.env("CUDA_VISIBLE_DEVICES", "0").env("OPENCL_DRIVER", "libnone.so");
+        // The limits are for a release build on a GPU, not for a debug build on an interpreter.
+        script.env("TIME_FACTOR", "4");
         let status = script.envs(variables.iter().copied()).status()?;
 
         let report = fs::read_to_string(self.machine.join("the report.txt"))?;
