@@ -81,7 +81,7 @@ pub fn try_on_stand_in() -> Result<()> {
     let is_honest = unmeasured.count() == 12 && !report.contains(": ratio ");
     ensure!(is_honest, "the report has figures from the stand-in:\n{report}");
 
-    let texts = ["FAILED   devices", "sees no device", "skipped  conformance: there is no device"];
+    let texts = ["FAILED   devices", "skipped  conformance: there is no device", "sees no device"];
     trial.expect((&[("CUDA_VISIBLE_DEVICES", "")], &[]), false, &texts)?;
 
     // A compiler that crashes is not one that is missing.
