@@ -107,7 +107,9 @@ impl parts::Part for Part {
 }
 
 pub fn check(chosen: &[Part], kernels: &str) -> Result<()> {
-    let built = artifacts("--workspace --bins --example kernels --test cuda")?;
+    let built = artifacts(
+        "--workspace --bins --example kernels --example streamexec-compilers --test cuda",
+    )?;
     let file = |name: &str| built.get(name).with_context(|| format!("{name} was not built"));
     parts::each(chosen, |part| {
         // A cache from an earlier run would hide a compiler that no longer works.
