@@ -4,7 +4,8 @@ use streamexec::plugins::{bf16, f16};
 use streamexec::{Executor, Grid, Kernel, Result, Source};
 
 fn kernel(executor: &Executor, name: &str) -> Result<Kernel> {
-    let samples = include_str!("../../../docs/fast-kernels.md").split("```");
+    // A link to the page, since a package has no files from outside its folder.
+    let samples = include_str!("fast-kernels.md").split("```");
     let sample = samples
         .filter_map(|block| block.strip_prefix("c\n"))
         .find(|it| it.contains(&format!("void {name}(")));
