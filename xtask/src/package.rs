@@ -15,7 +15,8 @@ pub fn test() -> Result<()> {
     let missing = needs::install(&[CLIPPY, COMPILER]);
     ensure!(missing.is_empty(), "could not install {}", missing[0].name);
     // This refuses changes that are not committed, which git's way would not see.
-    run(&mut cargo("package --workspace --target-dir target"))?;
+    // In the tests' own folder, its unoptimised stand-in would replace theirs.
+    run(&mut cargo("package --workspace --target-dir target/packaging"))?;
     let outside = tempfile::Builder::new().prefix("a user's ").tempdir()?;
     let [packaged, cloned] = ["packaged", "cloned"].map(|name| outside.path().join(name));
 
@@ -36,7 +37,7 @@ fn unpack(folder: &Path, version: &str) -> Result<()> {
     let mut config = String::from("[patch.crates-io]\n");
     for name in PUBLISHED {
         let package = format!("{name}-{version}");
-        let archive = root().join(format!("target/package/{package}.crate"));
+        let archive = root().join(format!("target/packaging/package/{package}.crate"));
         run(Command::new("tar").arg("-xzf").arg(archive).current_dir(folder))?;
         for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
             let is_same =
