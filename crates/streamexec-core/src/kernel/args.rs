@@ -68,6 +68,16 @@ impl<'a> Arg<'a> {
         Self { passed: false, ..self }
     }
 
+    /// Lets a buffer suit a pointer to any type for which it is aligned, as a runtime with dynamic
+    /// types needs. Other arguments stay as they are.
+    #[must_use]
+    pub fn untyped(mut self) -> Self {
+        if let Kind::Buffer { element, describe, .. } = &mut self.kind {
+            (*element, *describe) = (None, Element::of::<[u8; 1]>);
+        }
+        self
+    }
+
     /// Passes the whole buffer, but orders the command only by the claimed ranges of it, as a paged KV
     /// cache needs. Commands with other ranges overlap with it, and its failure spoils only the
     /// ranges that it claims to write. A second call replaces the claims of the first.

@@ -61,12 +61,13 @@ impl Blas for ClBlast {
         let device = stream.executor().description();
         check_driver(device, dlpack::OPENCL, "opencl")?;
         // It sums half floats in their own type, refuses a size of 0, and has no path for one row
-        // that leaves C unread.
+        // that leaves C unread. Nor can it be told to compile ahead.
         let is_small = |bytes: &streamexec_core::Buffer<u8>| {
             ((bytes.allocation_offset() + bytes.len()) as u64) < REACH
         };
         let Product { m, n, k, batches, .. } = *product;
         let suits = k > 0
+            && !product.any_size
             && m.min(n) > 1
             && (batches == 1 || (m * n).saturating_mul(k) >= LEAST_WORK)
             && has_room_to_pad(product, device);

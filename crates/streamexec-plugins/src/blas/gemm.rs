@@ -70,12 +70,13 @@ pub struct Gemm {
     strides: Option<[usize; 3]>,
     factors: [f64; 2],
     allow_tf32: bool,
+    any_size: bool,
 }
 
 impl Gemm {
     /// `C = A B`.
     pub fn new(m: usize, n: usize, k: usize) -> Self {
-        let (transposed, leading, strides, allow_tf32) = Default::default();
+        let (transposed, leading, strides, allow_tf32, any_size) = Default::default();
         Self {
             sizes: [m, n, k],
             transposed,
@@ -84,6 +85,7 @@ impl Gemm {
             strides,
             factors: [1.0, 0.0],
             allow_tf32,
+            any_size,
         }
     }
 
@@ -136,6 +138,13 @@ impl Gemm {
         self
     }
 
+    /// Says that products of these types and transposes will follow with other sizes, as when a
+    /// sequence's length varies. A provider that compiles kernels then compiles all of theirs now.
+    pub fn any_size(mut self) -> Self {
+        self.any_size = true;
+        self
+    }
+
     /// Queues it with the stream's provider of `blas`.
     ///
     /// # Errors
@@ -184,7 +193,8 @@ impl Gemm {
         let place = stream.executor();
         let matrices =
             check().map_err(|error| error.during(format_args!("multiply matrices on {place}")))?;
-        let (blas, Self { batches, allow_tf32, .. }) = (stream.plugin::<dyn Blas>()?, *self);
+        let (blas, Self { batches, allow_tf32, any_size, .. }) =
+            (stream.plugin::<dyn Blas>()?, *self);
         if matrices[2].bytes.is_empty() {
             return Ok(());
         }
@@ -194,8 +204,20 @@ impl Gemm {
             if batches > 1 { write!(f, " batches={batches}") } else { Ok(()) }
         }));
         let k = if alpha == 0.0 { 0 } else { k };
-        let product =
-            Product { m, n, k, batches, alpha, beta, input, weights, output, allow_tf32, matrices };
+        let product = Product {
+            m,
+            n,
+            k,
+            batches,
+            alpha,
+            beta,
+            input,
+            weights,
+            output,
+            allow_tf32,
+            any_size,
+            matrices,
+        };
         if input == weights {
             blas.gemm(stream, &product)
         } else {

@@ -50,6 +50,8 @@ pub struct Product {
     pub output: ScalarType,
     /// Inputs of `F32` may be rounded to TF32.
     pub allow_tf32: bool,
+    /// Products of these types and transposes will follow with other sizes, and should compile nothing.
+    pub any_size: bool,
     /// A, B and C. C is never transposed.
     pub matrices: [Matrix; 3],
 }
@@ -87,11 +89,15 @@ pub(super) struct Turned<'a> {
     pub types: [ScalarType; 3],
 }
 
+/// A product of one column is turned into the transposed one, which has one row.
+pub(super) fn is_turned(m: usize, n: usize) -> bool {
+    n == 1 && m > 1
+}
+
 impl Product {
-    /// A product of one column is turned into the transposed one, which has one row.
     pub(super) fn turned(&self) -> Turned<'_> {
         let ([a, b, c], &Self { m, n, k, input, weights, output, .. }) = (&self.matrices, self);
-        if n > 1 || m == 1 {
+        if !is_turned(m, n) {
             let (buffers, steps) = ([a, b, c].map(|own| &own.bytes), [a, b, c].map(Matrix::steps));
             return Turned { sizes: [m, n, k], buffers, steps, types: [input, weights, output] };
         }

@@ -53,18 +53,28 @@ impl Blas for Portable {
     fn gemm(&self, stream: &Stream, product: &Product) -> Result<()> {
         let Turned { sizes: sizes @ [m, n, _], buffers: [a, b, c], steps, types } =
             product.turned();
-        let plan =
-            Plan::new(stream.executor().description(), [m, n], product.batches, types, steps);
+        let device = stream.executor().description();
+        let plan = match product.any_size {
+            true => {
+                let plan = |sizes, batches| Plan::by_layout(device, product, sizes, batches);
+                let mut samples = Plan::SAMPLE_SIZES.into_iter();
+                samples.try_for_each(|sizes| self.kernel(plan(sizes, 1)).map(drop))?;
+                plan([product.m, product.n], product.batches)
+            }
+            false => Plan::by_steps(device, [m, n], product.batches, types, steps),
+        };
         let (kernel, groups) =
             (self.kernel(plan)?, m.div_ceil(plan.part[0]) * n.div_ceil(plan.part[1]));
-        // As arrays, so that they suit a parameter of any type.
-        let [a, b, c] = [a.cast::<[u8; 1]>()?, b.cast()?, c.cast()?];
         let factors = [product.alpha, product.beta].map(|factor| match product.input {
             ScalarType::F64 => Arg::from(factor),
             _ => Arg::from(factor as f32),
         });
         let numbers = sizes.into_iter().chain(steps.into_iter().flatten()).map(Arg::from);
-        let args = [a.read(), b.read(), c.write()].into_iter().chain(factors).chain(numbers);
+        let args = [a.read(), b.read(), c.write()]
+            .map(Arg::untyped)
+            .into_iter()
+            .chain(factors)
+            .chain(numbers);
         let (all, most) = (
             groups * product.batches,
             stream.executor().description().limits.max_groups[0].max(1) as usize,

@@ -2,6 +2,8 @@
 
 use streamexec_core::{DeviceDescription, DeviceKind, ScalarType, Source};
 
+use crate::blas::product::{Product, is_turned};
+
 /// Past this many rows, tiles are faster than reading B once for every four.
 const MOST_DOT_ROWS: usize = 8;
 
@@ -32,15 +34,47 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(
+    /// Rows and columns that, between them, get every plan that `by_layout` has for a layout.
+    pub const SAMPLE_SIZES: [[usize; 2]; 8] = {
+        let (some, many) = (MOST_DOT_ROWS + 1, 1 << 15);
+        [[1, 1], [1, many], [2, 1], [many, 1], [2, 2], [some, 2], [64, 64], [many, many]]
+    };
+
+    /// For a product that has been turned.
+    pub fn by_steps(
         device: &DeviceDescription,
-        [m, n]: [usize; 2],
+        sizes: [usize; 2],
         batches: usize,
         types: [ScalarType; 3],
         [[_, a_column, _], [b_row, b_column, _], _]: [[usize; 3]; 3],
     ) -> Self {
+        Self::new(device, sizes, batches, types, [a_column == 1, b_row == 1, b_column == 1])
+    }
+
+    /// For a product with the types and transposes of this one. Unlike `by_steps`, it takes no notice
+    /// of a step that is 1 only because a size is.
+    pub fn by_layout(
+        device: &DeviceDescription,
+        product: &Product,
+        [m, n]: [usize; 2],
+        batches: usize,
+    ) -> Self {
+        let &Product { input, weights, output, matrices: [ref a, ref b, _], .. } = product;
+        let (sizes, types, [a_along_k, b_along_k]) = match is_turned(m, n) {
+            true => ([n, m], [weights, input, output], [b.transposed, !a.transposed]),
+            false => ([m, n], [input, weights, output], [!a.transposed, b.transposed]),
+        };
+        Self::new(device, sizes, batches, types, [a_along_k, b_along_k, !b_along_k])
+    }
+
+    fn new(
+        device: &DeviceDescription,
+        [m, n]: [usize; 2],
+        batches: usize,
+        types: [ScalarType; 3],
+        [a_along_k, b_along_k, b_along_n]: [bool; 3],
+    ) -> Self {
         let (is_cpu, is_double) = (device.kind == DeviceKind::Cpu, types[0] == ScalarType::F64);
-        let (a_along_k, b_along_k) = (a_column == 1, b_row == 1);
         // A larger part reads less, as long as there are enough of them to keep the device busy.
         let fills = |[rows, columns]: [usize; 2]| {
             m.div_ceil(rows) * n.div_ceil(columns) * batches >= device.compute_units as usize
@@ -48,9 +82,7 @@ impl Plan {
         let (form, part) = match (m, a_along_k && b_along_k) {
             (1, true) if is_double => (Form::Doubles, [1, 8]),
             (1, true) => (Form::Dots, [1, if is_cpu || fills([1, 128]) { 32 } else { 8 }]),
-            (1, false) if is_cpu => {
-                (Form::Rows { teams: 1, is_contiguous: b_column == 1 }, [1, 512])
-            }
+            (1, false) if is_cpu => (Form::Rows { teams: 1, is_contiguous: b_along_n }, [1, 512]),
             (1, false) => (Form::Rows { teams: 8, is_contiguous: false }, [1, 32]),
             _ if is_double => (Form::Doubles, [32; 2]),
             (..=MOST_DOT_ROWS, true) => (Form::Dots, [4, 16]),

@@ -98,11 +98,8 @@ impl Kernels {
         sizes: &[usize],
     ) -> Result<()> {
         let kernel = self.module(file, call.element, macros)?.kernel(kernel)?;
-        // As arrays, so that they suit a parameter of any type.
-        let inputs = call.inputs.iter().map(Buffer::cast::<[u8; 1]>);
-        let (inputs, output) =
-            (inputs.collect::<Result<Vec<_>>>()?, call.output.cast::<[u8; 1]>()?);
-        let args = (inputs.iter().map(Buffer::read).chain([output.write()]))
+        let args = (call.inputs.iter().map(Buffer::read).chain([call.output.write()]))
+            .map(Arg::untyped)
             .chain(floats.iter().copied().map(Arg::from))
             .chain(sizes.iter().copied().map(Arg::from));
         let most = stream.executor().description().limits.max_groups[0].max(1) as usize;

@@ -90,14 +90,12 @@ impl Pass {
     /// # Safety
     /// Both buffers must be as long as the side of the transform that the pass is for.
     pub unsafe fn queue(&self, stream: &Stream, from: &Buffer<u8>, to: &Buffer<u8>) -> Result<()> {
-        // As arrays, so that they suit a parameter of either type.
-        let (from, to, count) =
-            (from.cast::<[u8; 1]>()?, to.cast::<[u8; 1]>()?, to.len() / self.unit);
+        let count = to.len() / self.unit;
         let factor = match self.precision {
             ScalarType::F64 => Arg::from(self.factor),
             _ => Arg::from(self.factor as f32),
         };
-        let mut args = vec![from.read(), to.write(), count.into(), factor];
+        let mut args = vec![from.read().untyped(), to.write().untyped(), count.into(), factor];
         args.extend(self.lengths.iter().map(|length| Arg::from(*length)));
         // SAFETY: the caller's promise. Each index writes its own numbers, and reads within its array.
         unsafe { stream.launch(&self.kernel, Grid::cover(count), args) }

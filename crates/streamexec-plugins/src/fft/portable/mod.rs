@@ -49,13 +49,10 @@ impl Fourier for Portable {
         for &(place, count) in launches.iter().flat_map(|launch| &launch.writes) {
             counts[place as usize] = count.max(counts[place as usize]);
         }
-        let buffers = counts.into_iter().enumerate().map(|(place, count)| {
-            // As arrays, so that they suit a parameter of any type.
-            match place {
-                _ if place == Place::Input as usize => transform.input.cast::<[u8; 1]>(),
-                _ if place == Place::Output as usize => transform.output.cast(),
-                _ => transform.scratch(stream, count)?.cast(),
-            }
+        let buffers = counts.into_iter().enumerate().map(|(place, count)| match place {
+            _ if place == Place::Input as usize => Ok(transform.input.clone()),
+            _ if place == Place::Output as usize => Ok(transform.output.clone()),
+            _ => transform.scratch(stream, count),
         });
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
@@ -68,7 +65,8 @@ impl Fourier for Portable {
                 ScalarType::F64 => Arg::from(*real),
                 _ => Arg::from(*real as f32),
             });
-            let args = Vec::from_iter(reads.chain(writes).chain(integers).chain(reals));
+            let args =
+                Vec::from_iter(reads.chain(writes).map(Arg::untyped).chain(integers).chain(reals));
             // SAFETY: the input and the output have the transform's shape, and each scratch buffer
             // has room for the most that is written to it. Groups write separate elements, and in
             // place a group reads only its own.

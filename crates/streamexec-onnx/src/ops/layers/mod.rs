@@ -1,0 +1,175 @@
+//! Layers that exporters write as several nodes, and that DNN runs as one.
+//!
+//! A [`Layer`] is found before any run, and keeps its nodes. If a run's tensors don't suit it, those
+//! run one by one.
+
+mod patterns;
+
+use std::collections::HashMap;
+
+use anyhow::{Context as _, Result};
+use streamexec::plugins::dnn::Activation;
+
+pub use self::patterns::layers;
+use super::Call;
+use super::attention::{Heads, attend};
+use super::norms::{Rows, normalise};
+use super::windows::convolve;
+use crate::model::Node;
+use crate::run::Context;
+use crate::tensor::{Tensor, Type, View, axis_of, broadcast};
+
+/// Tensors are named by the ids of their values.
+pub enum Layer {
+    /// The index of a convolution's node.
+    Conv(usize, Activation),
+    Norm {
+        x: usize,
+        axes: Vec<i64>,
+        is_rms: bool,
+        epsilon: f32,
+        gain: Option<usize>,
+        bias: Option<usize>,
+    },
+    /// `softmax(q k) v`, with those steps between the product and the softmax.
+    Attention { tensors: [usize; 3], steps: Vec<ScoreStep>, axis: i64 },
+}
+
+pub enum ScoreStep {
+    Times(usize),
+    Over(usize),
+    Plus(usize),
+    /// Replaces a score with `low` where the condition is, or is not, true.
+    Hide {
+        condition: usize,
+        when: bool,
+        low: f32,
+    },
+}
+
+type Values = HashMap<usize, Tensor>;
+
+fn get<'a>(values: &'a Values, id: &usize) -> Result<&'a Tensor> {
+    values.get(id).context("nothing gives one of its inputs")
+}
+
+impl Layer {
+    pub fn run(&self, c: &Context<'_>, nodes: &[Node], values: &Values) -> Result<Option<Tensor>> {
+        match self {
+            Self::Conv(node, activation) => {
+                convolve(&Call::new(c, &nodes[*node], values)?, *activation).map(Some)
+            }
+            &Self::Norm { ref x, ref axes, is_rms, epsilon, gain, bias } => {
+                let x = get(values, x)?;
+                let [gain, bias] = [gain, bias].map(|id| id.and_then(|id| values.get(&id)));
+                let (axis, mut given) =
+                    (x.rank().saturating_sub(1), [gain, bias].into_iter().flatten());
+                let suits =
+                    axes.iter().all(|own| axis_of(*own, x.rank()).is_ok_and(|own| own == axis))
+                        && given.all(|it| it.shape() == &x.shape()[axis..]);
+                suits
+                    .then(|| normalise(c, x, Rows { axis, is_rms, epsilon, gain, bias }))
+                    .transpose()
+            }
+            Self::Attention { tensors: [q, k, v], steps, axis } => attention(
+                c,
+                [get(values, q)?, get(values, k)?, get(values, v)?],
+                steps,
+                *axis,
+                values,
+            ),
+        }
+    }
+}
+
+fn attention(
+    c: &Context<'_>,
+    [q, k, v]: [&Tensor; 3],
+    steps: &[ScoreStep],
+    axis: i64,
+    values: &Values,
+) -> Result<Option<Tensor>> {
+    let rank = q.rank();
+    if !(3..=4).contains(&rank)
+        || [k.rank(), v.rank()] != [rank; 2]
+        || ![-1, rank as i64 - 1].contains(&axis)
+    {
+        return Ok(None);
+    }
+    let (outer, features, keys) =
+        (&q.shape()[..rank - 2], q.shape()[rank - 1], k.shape()[rank - 1]);
+    let scores = [&q.shape()[..rank - 1], &[keys]].concat();
+    let fits = |tensor: &Tensor, rows| {
+        let (own, matrix) = tensor.shape().split_at(rank - 2);
+        tensor.ty() == q.ty()
+            && matrix[0] == rows
+            && broadcast(&[outer, own]).is_ok_and(|all| all == outer)
+    };
+    let Some((scale, mask)) = scale_and_mask(steps, values)? else { return Ok(None) };
+    let mask_fits = |mask: &Tensor| {
+        mask.ty() == q.ty() && broadcast(&[&scores, mask.shape()]).is_ok_and(|all| all == scores)
+    };
+    if !fits(k, features) || !fits(v, keys) || !mask.iter().all(mask_fits) {
+        return Ok(None);
+    }
+
+    // Keys that still have to be computed are stored the right way round at once.
+    if k.as_view().is_none() {
+        let shape = [&k.shape()[..rank - 2], &[keys, features]].concat();
+        let turned = c.alloc(k.ty(), &shape)?.view.swapped(rank - 2, rank - 1);
+        c.store(k, &turned)?;
+        k.resolve(&turned);
+    }
+    let with_heads = |view: View| -> Result<Tensor> {
+        let view = view.expanded(&[outer, &view.shape[rank - 2..]].concat())?;
+        Ok(if rank == 3 { view.unsqueezed(0) } else { view }.into())
+    };
+    let keys = c.view(k)?.swapped(rank - 2, rank - 1);
+    let tensors = [with_heads(c.view(q)?)?, with_heads(keys)?, with_heads(c.view(v)?)?];
+    let y = attend(c, Heads { tensors, mask, scale: Some(scale), earlier: None })?;
+    Ok(Some(if rank == 3 { y.squeezed(0) } else { y }.into()))
+}
+
+/// The steps as one factor and one tensor to add, if they can be put so.
+fn scale_and_mask(steps: &[ScoreStep], values: &Values) -> Result<Option<(f32, Option<Tensor>)>> {
+    let (mut scale, mut mask) = (1.0, None::<Tensor>);
+    for step in steps {
+        let added = match *step {
+            ScoreStep::Times(ref id) | ScoreStep::Over(ref id) => {
+                let factor = get(values, id)?;
+                if mask.is_some() || factor.len() != 1 || factor.rank() > 3 || !factor.is_on_host()
+                {
+                    return Ok(None);
+                }
+                let factor = factor.evaluate()?[0].float();
+                scale = if matches!(step, ScoreStep::Times(_)) {
+                    scale * factor
+                } else {
+                    scale / factor
+                };
+                continue;
+            }
+            ScoreStep::Plus(ref id) => get(values, id)?.clone(),
+            // So low a number absorbs any score, so adding it is the same as replacing the score.
+            ScoreStep::Hide { ref condition, when, low } => {
+                let (condition, low) = (get(values, condition)?, Tensor::literal(Type::F32, low));
+                let is_hidden = if when { condition.clone() } else { !condition };
+                match mask.take() {
+                    Some(earlier) if broadcast(&[earlier.shape(), is_hidden.shape()]).is_err() => {
+                        return Ok(None);
+                    }
+                    Some(earlier) => is_hidden.select(&low, earlier),
+                    None => is_hidden.select(&low, 0.0),
+                }
+            }
+        };
+        mask = Some(match mask {
+            Some(earlier) if broadcast(&[earlier.shape(), added.shape()]).is_err() => {
+                return Ok(None);
+            }
+            Some(earlier) => earlier + added,
+            None => added,
+        });
+    }
+    Ok(Some((scale, mask)))
+}

@@ -1,0 +1,164 @@
+//! A session's execution provider: it claims subgraphs, and prepares them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use streamexec::Executor;
+
+use super::allocator::Allocator;
+use super::compute::Compute;
+use super::reader::{Reader, initializer};
+use super::status::{array, check, report};
+use super::sys::*;
+use super::{factory, hand_over, release, stream, value};
+use crate::device::Queue;
+use crate::model::{Value, partition};
+use crate::ops;
+use crate::run::{Program, Subgraph, with_room};
+use crate::tensor::{Storage, View};
+
+#[repr(C)]
+pub struct Provider {
+    table: OrtEp,
+    queue: Arc<Queue>,
+    memory: *const OrtMemoryInfo,
+}
+
+impl Provider {
+    pub fn create(executor: &Executor, memory: *const OrtMemoryInfo) -> Result<*mut OrtEp> {
+        let table = OrtEp {
+            ort_version_supported: ORT_API_VERSION,
+            GetName: Some(factory::name),
+            GetCapability: Some(claim),
+            Compile: Some(compile),
+            ReleaseNodeComputeInfos: Some(release_computes),
+            CreateAllocator: Some(create_allocator),
+            CreateSyncStreamForDevice: Some(create_stream),
+            ..Default::default()
+        };
+        Ok(hand_over(Self { table, queue: Queue::new(executor)?, memory }))
+    }
+
+    /// `shared` has the weights of the graph's other subgraphs, by name.
+    unsafe fn prepare(
+        &self,
+        graph: *const OrtGraph,
+        fused: *const OrtNode,
+        shared: &mut HashMap<Vec<u8>, View>,
+    ) -> Result<Subgraph> {
+        let mut reader = Reader::default();
+        // SAFETY: the caller's promise.
+        let ((_, nodes), fused) = unsafe { (reader.graph(graph)?, reader.node(fused)?) };
+        let mut weights = HashMap::new();
+        for (name, value, info) in reader.constants() {
+            if !shared.contains_key(name) {
+                // SAFETY: the tensor lives as long as the graph.
+                let weight = unsafe { self.weight(value, initializer(info)?) };
+                shared.insert(
+                    name.to_vec(),
+                    weight.with_context(|| format!("the weight {:?}", value.name))?,
+                );
+            }
+            weights.insert(value.id, shared[name].clone());
+        }
+        let ends =
+            [fused.inputs, fused.outputs].map(|all| all.into_iter().collect::<Option<Vec<_>>>());
+        let [Some(inputs), Some(outputs)] = ends else {
+            anyhow::bail!("a subgraph has an unnamed input or output")
+        };
+        Subgraph::new(&self.queue.executor, Program::new(nodes, [inputs, outputs], weights)?)
+    }
+
+    unsafe fn weight(&self, value: &Value, tensor: *const OrtValue) -> Result<View> {
+        // SAFETY: the caller's promise.
+        let (input, stream) = (unsafe { value::input(tensor) }?, self.queue.stream()?);
+        if let Some(numbers) = &value.numbers {
+            return View::constant(input.ty, &input.shape, numbers.clone());
+        }
+        let buffer = with_room(|| input.alloc(&stream))?;
+        input.copy_to(&stream, &buffer)?;
+        buffer.freeze()?;
+        View::dense(input.ty, Storage::Device(buffer), &input.shape)
+    }
+}
+
+unsafe extern "C" fn claim(
+    _: *mut OrtEp,
+    graph: *const OrtGraph,
+    claims: *mut OrtEpGraphSupportInfo,
+) -> Status {
+    // We keep our own copy of each constant.
+    let options = OrtNodeFusionOptions {
+        ort_version_supported: ORT_API_VERSION,
+        drop_constant_initializers: true,
+    };
+    // SAFETY: the nodes are the graph's, and the runtime copies their list.
+    report(|| unsafe {
+        let (pointers, nodes) = Reader::default().graph(graph)?;
+        for subgraph in partition(&nodes, |node| !node.is_taken && ops::find(node).is_some()) {
+            let own = Vec::from_iter(subgraph.into_iter().map(|at| pointers[at]));
+            check((ep_api().EpGraphSupportInfo_AddNodesToFuse)(
+                claims,
+                own.as_ptr(),
+                own.len(),
+                &options,
+            ))?;
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn compile(
+    this: *mut OrtEp,
+    graphs: *mut *const OrtGraph,
+    fused: *mut *const OrtNode,
+    count: usize,
+    computes: *mut *mut OrtNodeComputeInfo,
+    _context_nodes: *mut *mut OrtNode,
+) -> Status {
+    // SAFETY: it is a provider of ours, and each array has `count` entries.
+    report(|| unsafe {
+        let (this, mut weights) = (&*this.cast::<Provider>(), HashMap::new());
+        let prepared =
+            (0..count).map(|at| this.prepare(*graphs.add(at), *fused.add(at), &mut weights));
+        for (at, subgraph) in prepared.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
+            *computes.add(at) = Compute::create(subgraph, this.queue.clone());
+        }
+        Ok(())
+    })
+}
+
+unsafe extern "C" fn release_computes(
+    _: *mut OrtEp,
+    computes: *mut *mut OrtNodeComputeInfo,
+    count: usize,
+) {
+    // SAFETY: `compile` made them.
+    unsafe { array(computes, count).iter().for_each(|compute| release::<Compute, _>(*compute)) }
+}
+
+unsafe extern "C" fn create_allocator(
+    this: *mut OrtEp,
+    _: *const OrtMemoryInfo,
+    out: *mut *mut OrtAllocator,
+) -> Status {
+    // SAFETY: it is a provider of ours.
+    unsafe {
+        let this = &*this.cast::<Provider>();
+        *out = Allocator::create(this.memory, Some(this.queue.clone()));
+    }
+    std::ptr::null_mut()
+}
+
+unsafe extern "C" fn create_stream(
+    this: *mut OrtEp,
+    _: *const OrtMemoryDevice,
+    out: *mut *mut OrtSyncStreamImpl,
+) -> Status {
+    // SAFETY: it is a provider of ours.
+    report(|| unsafe {
+        let this = &*this.cast::<Provider>();
+        stream::create(&this.queue.executor).map(|made| *out = made)
+    })
+}

@@ -1,0 +1,97 @@
+//! The runtime's tensors.
+//!
+//! Only its address tells where one is. After a node that ran on the CPU, the runtime may give us host
+//! memory where it should have given the device's.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use streamexec::Buffer;
+
+use super::allocator;
+use super::status::{array, check, result};
+use super::sys::{OrtValue, api};
+use crate::device::Queue;
+use crate::run::{Input, Place};
+use crate::tensor::{Type, size_of_axis};
+
+/// Where it lies, and a queue of that device. Host memory is valid as long as the tensor.
+pub unsafe fn source<'a>(value: *const OrtValue) -> Result<(Place<&'a [u8]>, Option<Arc<Queue>>)> {
+    // SAFETY: the caller's promise. An address that is not one of ours is the host's.
+    unsafe {
+        let len = result(|out| (api().GetTensorSizeInBytes)(value, out))?;
+        let start = result(|out| (api().GetTensorData)(value, out))?;
+        Ok(match allocator::find(start.addr(), len)? {
+            Some((buffer, queue)) => (Place::Device(buffer), Some(queue)),
+            None => (Place::Host(array(start.cast(), len)), None),
+        })
+    }
+}
+
+/// Its type, if we have that, and its shape.
+pub unsafe fn describe(value: *const OrtValue) -> Result<(Option<Type>, Vec<usize>)> {
+    let (mut code, mut sizes, mut rank) = (0, std::ptr::null(), 0);
+    // SAFETY: the caller's promise.
+    let sizes = unsafe {
+        check((api().GetTensorElementTypeAndShapeDataReference)(
+            value, &mut code, &mut sizes, &mut rank,
+        ))?;
+        array(sizes, rank)
+    };
+    Ok((
+        Type::from_onnx(code.into()),
+        sizes.iter().copied().map(size_of_axis).collect::<Result<_>>()?,
+    ))
+}
+
+pub unsafe fn input<'a>(value: *const OrtValue) -> Result<Input<'a>> {
+    // SAFETY: the caller's promise.
+    let ((ty, shape), (place, _)) = unsafe { (describe(value)?, source(value)?) };
+    Ok(Input { ty: ty.context("a tensor has a type that we lack")?, shape, place })
+}
+
+/// A tensor that we are to write.
+pub enum Target {
+    /// Its bytes may not be initialised.
+    Host(*mut u8, usize),
+    Device(Buffer<u8>, Arc<Queue>),
+}
+
+impl Target {
+    /// The tensor must outlive it, and nothing else may use that meanwhile.
+    pub unsafe fn of(value: *mut OrtValue) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let (len, start) = unsafe {
+            (
+                result(|out| (api().GetTensorSizeInBytes)(value, out))?,
+                result(|out| (api().GetTensorMutableData)(value, out))?,
+            )
+        };
+        let found = allocator::find(start.addr(), len)?;
+        Ok(found
+            .map_or(Self::Host(start.cast(), len), |(buffer, queue)| Self::Device(buffer, queue)))
+    }
+
+    /// `queue` must be of the source's device, unless that is the host.
+    pub fn write(&self, source: &Place<&[u8]>, queue: &Queue) -> Result<()> {
+        match (source, self) {
+            (_, Self::Host(_, 0)) => {}
+            (Place::Host(bytes), Self::Device(target, _)) => {
+                queue.stream()?.upload_into(bytes, target)?
+            }
+            (Place::Device(source), Self::Device(target, _)) => {
+                queue.stream()?.copy(source, target)?
+            }
+            (Place::Device(source), &Self::Host(start, len)) => {
+                // SAFETY: see `of`. The bytes are set before they are borrowed.
+                let target = unsafe {
+                    start.write_bytes(0, len);
+                    std::slice::from_raw_parts_mut(start, len)
+                };
+                queue.stream()?.download_into(source, target)?;
+            }
+            (Place::Host(_), Self::Host(..)) => anyhow::bail!("neither tensor is on a device"),
+        }
+        Ok(())
+    }
+}

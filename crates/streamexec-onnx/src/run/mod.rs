@@ -1,0 +1,178 @@
+//! Runs a subgraph.
+//!
+//! The first run with some shapes goes through the nodes, and queues their kernels. The second does the
+//! same on a stream that records, with inputs of its own. Later ones copy their inputs there, and replay.
+
+mod checks;
+mod context;
+mod plans;
+mod program;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use streamexec::{Buffer, ErrorKind, Executor, Stream};
+
+pub use self::checks::Rule;
+pub use self::context::Context;
+use self::plans::{Key, Plan, Plans, Turn};
+pub use self::program::Program;
+use self::program::Queued;
+use crate::kernel;
+use crate::model::Value;
+use crate::tensor::{MOST_HOST_ELEMENTS, Storage, Type, View};
+
+/// The bytes of one of the runtime's tensors.
+pub enum Place<Host> {
+    Host(Host),
+    Device(Buffer<u8>),
+}
+
+pub struct Input<'a> {
+    pub ty: Type,
+    pub shape: Vec<usize>,
+    pub place: Place<&'a [u8]>,
+}
+
+/// Copies an output, given by its index and shape, to the runtime's tensor.
+pub type Deliver<'a> = &'a dyn Fn(usize, &[usize], &Buffer<u8>) -> Result<()>;
+
+pub struct Subgraph {
+    program: Program,
+    plans: Plans,
+}
+
+impl Input<'_> {
+    pub fn copy_to(&self, stream: &Stream, target: &Buffer<u8>) -> Result<()> {
+        Ok(match &self.place {
+            Place::Host(bytes) => stream.upload_into(bytes, target),
+            Place::Device(buffer) => stream.copy(buffer, target),
+        }?)
+    }
+
+    pub fn alloc(&self, stream: &Stream) -> Result<Buffer<u8>> {
+        Ok(stream.alloc(self.shape.iter().product::<usize>() * self.ty.size())?)
+    }
+
+    fn on_device(&self, stream: &Stream) -> Result<Buffer<u8>> {
+        match &self.place {
+            Place::Device(own) if own.executor().shares_context(stream.executor()) => {
+                Ok(own.clone())
+            }
+            _ => self.alloc(stream).and_then(|new| self.copy_to(stream, &new).map(|()| new)),
+        }
+    }
+
+    fn on_host(&self, stream: &Stream) -> Result<Vec<u8>> {
+        Ok(match &self.place {
+            Place::Host(bytes) => bytes.to_vec(),
+            Place::Device(_) => stream.download(&self.on_device(stream)?)?,
+        })
+    }
+}
+
+impl Subgraph {
+    pub fn new(executor: &Executor, program: Program) -> Result<Self> {
+        let values = program.nodes.iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
+        let types = HashSet::<Type>::from_iter(values.flatten().filter_map(|value| value.ty));
+        types.into_iter().try_for_each(|ty| kernel::compile_copy(executor, ty))?;
+        Ok(Self { program, plans: Plans::default() })
+    }
+
+    pub fn inputs(&self) -> &[Arc<Value>] {
+        &self.program.inputs
+    }
+
+    pub fn run(&self, stream: &Stream, inputs: &[Input<'_>], deliver: Deliver<'_>) -> Result<()> {
+        let mut key = Key::new();
+        for (input, gives_sizes) in inputs.iter().zip(&self.program.gives_sizes) {
+            let is_read =
+                *gives_sizes && input.shape.iter().product::<usize>() <= MOST_HOST_ELEMENTS;
+            key.push((input.shape.clone(), is_read.then(|| input.on_host(stream)).transpose()?));
+        }
+        let plan = match self.plans.take(&key) {
+            Turn::Replay(plan) => Some(*plan),
+            // If a graph cannot have its memory, the nodes may still run one by one.
+            Turn::Record => self.record(stream, inputs, &key).ok(),
+            Turn::Queue => None,
+        };
+        let Some(plan) = plan else { return self.run_nodes(stream, inputs, key, deliver) };
+        for (input, own) in inputs.iter().zip(&plan.inputs) {
+            own.iter().try_for_each(|own| input.copy_to(stream, own))?;
+        }
+        stream.replay(&plan.graph)?;
+        self.finish(stream, &plan.queued, deliver)?;
+        self.plans.put_back(key, plan);
+        Ok(())
+    }
+
+    fn run_nodes(
+        &self,
+        stream: &Stream,
+        inputs: &[Input<'_>],
+        key: Key,
+        deliver: Deliver<'_>,
+    ) -> Result<()> {
+        let attempt = || {
+            let (views, _) = self.views(inputs, &key, |input| input.on_device(stream))?;
+            let queued = self.program.queue(stream, stream, &views)?;
+            self.finish(stream, &queued, deliver).map(|()| queued.is_repeatable)
+        };
+        if with_room(attempt)? {
+            self.plans.note(key);
+        }
+        Ok(())
+    }
+
+    fn record(&self, stream: &Stream, inputs: &[Input<'_>], key: &Key) -> Result<Plan> {
+        let (views, inputs) = self.views(inputs, key, |input| input.alloc(stream))?;
+        let mut queued = None;
+        let graph = stream.executor().graph(|recording| {
+            self.program.queue(recording, stream, &views).map(|made| queued = Some(made))
+        })?;
+        Ok(Plan { graph, inputs, queued: queued.context("nothing was recorded")? })
+    }
+
+    /// The inputs as the nodes take them, and the buffers of those that are not in the key.
+    fn views(
+        &self,
+        inputs: &[Input<'_>],
+        key: &Key,
+        place: impl Fn(&Input<'_>) -> Result<Buffer<u8>>,
+    ) -> Result<(Vec<View>, Vec<Option<Buffer<u8>>>)> {
+        let view =
+            |(input, (shape, known)): (&Input<'_>, &(Vec<usize>, Option<Vec<u8>>))| match known {
+                Some(bytes) => Ok((View::on_host(input.ty, shape, input.ty.decode(bytes))?, None)),
+                None => {
+                    let buffer = place(input)?;
+                    Ok((
+                        View::dense(input.ty, Storage::Device(buffer.clone()), shape)?,
+                        Some(buffer),
+                    ))
+                }
+            };
+        inputs.iter().zip(key).map(view).collect()
+    }
+
+    fn finish(&self, stream: &Stream, queued: &Queued, deliver: Deliver<'_>) -> Result<()> {
+        queued.findings.report(stream, &self.program.nodes)?;
+        for (at, (shape, bytes)) in queued.outputs.iter().enumerate() {
+            deliver(at, shape, bytes)
+                .with_context(|| self.program.producer_of(&self.program.outputs[at]))?;
+        }
+        Ok(())
+    }
+}
+
+fn is_out_of_memory(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<streamexec::Error>().is_some_and(|it| it.kind() == ErrorKind::OutOfMemory)
+}
+
+/// If the device is full, this tries once more without the memory that graphs hold.
+pub fn with_room<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+    match attempt() {
+        Err(error) if is_out_of_memory(&error) && plans::drop_all() => attempt(),
+        ended => ended,
+    }
+}

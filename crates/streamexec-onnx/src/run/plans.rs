@@ -1,0 +1,89 @@
+//! The graphs that a subgraph keeps for shapes that repeat.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use streamexec::{Buffer, Graph};
+
+use super::program::Queued;
+
+/// Each holds the memory of a whole run.
+const MOST_PLANS: usize = 8;
+const MOST_NOTED: usize = 32;
+
+/// Each input's shape, and its bytes if it gives sizes.
+pub type Key = Vec<(Vec<usize>, Option<Vec<u8>>)>;
+
+pub struct Plan {
+    pub graph: Graph,
+    /// Where it reads each input that is not in its key.
+    pub inputs: Vec<Option<Buffer<u8>>>,
+    pub queued: Queued,
+}
+
+/// What a run is to do.
+pub enum Turn {
+    Queue,
+    Record,
+    Replay(Box<Plan>),
+}
+
+/// Both have the oldest first.
+#[derive(Default)]
+struct State {
+    /// A run takes its plan out, so concurrent runs never share one.
+    idle: VecDeque<(Key, Plan)>,
+    /// The keys of recent runs that a graph could repeat.
+    noted: VecDeque<Key>,
+}
+
+pub struct Plans(Arc<Mutex<State>>);
+
+/// Those of all sessions.
+static ALL: Mutex<Vec<Weak<Mutex<State>>>> = Mutex::new(Vec::new());
+
+impl Default for Plans {
+    fn default() -> Self {
+        let (state, mut all) = (Arc::default(), ALL.lock());
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&state));
+        Self(state)
+    }
+}
+
+impl Plans {
+    pub fn take(&self, key: &Key) -> Turn {
+        let mut state = self.0.lock();
+        let found = state.idle.iter().rposition(|(own, _)| own == key);
+        match found.and_then(|at| state.idle.remove(at)) {
+            Some((_, plan)) => Turn::Replay(Box::new(plan)),
+            None if state.noted.contains(key) => Turn::Record,
+            None => Turn::Queue,
+        }
+    }
+
+    pub fn put_back(&self, key: Key, plan: Plan) {
+        let mut state = self.0.lock();
+        state.idle.push_back((key, plan));
+        if state.idle.len() > MOST_PLANS
+            && let Some((oldest, _)) = state.idle.pop_front()
+        {
+            state.noted.retain(|other| *other != oldest);
+        }
+    }
+
+    pub fn note(&self, key: Key) {
+        let noted = &mut self.0.lock().noted;
+        noted.retain(|other| *other != key);
+        noted.push_back(key);
+        noted.drain(..noted.len().saturating_sub(MOST_NOTED));
+    }
+}
+
+/// Frees the plans that no run is using, and tells whether there were any.
+pub fn drop_all() -> bool {
+    let all = Vec::from_iter(ALL.lock().iter().filter_map(Weak::upgrade));
+    let dropped = all.iter().map(|state| std::mem::take(&mut *state.lock()).idle.len());
+    dropped.sum::<usize>() > 0
+}

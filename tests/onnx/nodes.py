@@ -1,0 +1,76 @@
+"""Runs ONNX's own node tests with the CPU fallback off: DEVICE... [--every N] [--least N]"""
+
+import argparse
+import collections
+import sys
+import warnings
+
+import numpy as np
+import onnx
+from onnx.backend.test.loader import load_model_tests
+from support import assert_same, session
+
+# What the runtime says when it refuses a model before we see it, or when we leave it a node.
+NOT_OURS = {
+    "fallback to CPU EP has been explicitly disabled": "not claimed",
+    "Could not find an implementation": "not claimed",
+    "Current official support for domain": "refused by the runtime",
+}
+
+
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return sorted(load_model_tests(kind="node"), key=lambda case: case.name)
+
+
+def arrays(values):
+    is_stored = onnx.TensorProto
+    return [
+        onnx.numpy_helper.to_array(it) if isinstance(it, is_stored) else np.asarray(it)
+        for it in values
+    ]
+
+
+def outcome(case, device):
+    try:
+        ours = session(case.model, device)
+    except Exception as error:
+        reason = next((kind for words, kind in NOT_OURS.items() if words in str(error)), None)
+        if reason is None and "streamexec:" in str(error):
+            raise
+        return reason or "refused by the runtime"
+    if not any(node.op_type != "Constant" for node in case.model.graph.node):
+        return "not claimed"
+    names = [value.name for value in case.model.graph.input]
+    for inputs, outputs in case.data_sets:
+        for _ in range(3):
+            got = ours.run(None, dict(zip(names, arrays(inputs), strict=True)))
+            assert_same(got, arrays(outputs), case.rtol, case.atol)
+    return "passed"
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("devices", nargs="+")
+    parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--least", type=int, default=600)
+    parser.add_argument("--named", default="")
+    arguments = parser.parse_args()
+    chosen = [case for case in cases() if arguments.named in case.name][:: arguments.every]
+    is_good = True
+    for device in arguments.devices:
+        counts = collections.Counter()
+        for case in chosen:
+            try:
+                counts[outcome(case, device)] += 1
+            except Exception as error:
+                counts["failed"] += 1
+                print(f"{device}: {case.name}: {' '.join(str(error).split())[:600]}", flush=True)
+        print(f"{device}: of {len(chosen)} node tests, {dict(counts)}", flush=True)
+        is_good &= counts["failed"] == 0 and counts["passed"] >= arguments.least
+    sys.exit(not is_good)
+
+
+if __name__ == "__main__":
+    main()
