@@ -93,13 +93,15 @@ fn pad(c: &Call<'_>) -> Result<Vec<Tensor>> {
     expect_shape("the list of pads", &[pads.len()], &[2 * axes.len()])?;
     let mut margins = vec![[0; 2]; rank];
     for (at, axis) in distinct_axes(&axes, rank)?.into_iter().enumerate() {
-        // A negative pad cuts elements off.
-        let both = [pads[at], pads[at + axes.len()]];
-        let cut = |pad: i64| size_of_axis(pad.min(0).saturating_neg());
-        let (size, first, last) = (view.shape[axis], cut(both[0])?, cut(both[1])?);
-        ensure!(first + last <= size, "the pads {both:?} cut off more than an axis of {size}");
-        view = view.sliced(axis, first, size - first - last, 1);
-        margins[axis] = [size_of_axis(both[0].max(0))?, size_of_axis(both[1].max(0))?];
+        // A negative pad cuts elements off, and then the other side's padding.
+        let (both, size) = ([pads[at], pads[at + axes.len()]], view.shape[axis]);
+        let cut = |side: usize| size_of_axis(both[side].min(0).saturating_neg());
+        let added = |side: usize| size_of_axis(both[side].max(0));
+        let ([first, last], [before, after]) = ([cut(0)?, cut(1)?], [added(0)?, added(1)?]);
+        let is_left = first + last <= before + size + after;
+        ensure!(is_left, "the pads {both:?} cut off more than an axis of {size}");
+        view = view.sliced(axis, first, size.saturating_sub(first + last), 1);
+        margins[axis] = [before - last.saturating_sub(size), after - first.saturating_sub(size)];
     }
     match c.node.text("mode", "constant") {
         "constant" => {

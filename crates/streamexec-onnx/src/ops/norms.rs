@@ -1,5 +1,7 @@
 //! Norms and softmax, through DNN.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use streamexec::plugins::dnn::{Norm, Softmax};
 
@@ -8,6 +10,7 @@ use super::call::expect_shape;
 use super::reductions::mean;
 use super::{Call, Operator, one, op, with_float};
 use crate::kernel::Sink;
+use crate::model::Node;
 use crate::run::Context;
 use crate::tensor::Function::Sqrt;
 use crate::tensor::{Tensor, axis_of, elements, size_of_axis};
@@ -24,11 +27,11 @@ pub fn operators() -> Vec<Operator> {
         }),
         op("InstanceNormalization", 6, Floats, |c| group_norm(c, channels(c)?)),
         op("LayerNormalization", 1, Floats, layer_norm),
-        op("LogSoftmax", 1, Floats, |c| softmax(c, true)),
+        op("LogSoftmax", 1, Floats, |c| softmax_node(c, true)),
         op("LpNormalization", 1, Floats, lp_norm)
             .only("", |node| [1, 2].contains(&node.int("p", 2))),
         op("RMSNormalization", 23, Floats, layer_norm),
-        op("Softmax", 1, Floats, |c| softmax(c, false)),
+        op("Softmax", 1, Floats, |c| softmax_node(c, false)),
     ]
 }
 
@@ -124,17 +127,22 @@ fn lp_norm(c: &Call<'_>) -> Result<Vec<Tensor>> {
 }
 
 /// Before opset 13, it spans all axes from `axis` on, and that is 1 by default.
-pub fn softmax_axis(node: &crate::model::Node) -> i64 {
+pub fn softmax_axis(node: &Node) -> i64 {
     node.int("axis", if node.version < 13 { 1 } else { -1 })
 }
 
-fn softmax(c: &Call<'_>, is_log: bool) -> Result<Vec<Tensor>> {
+fn softmax_node(c: &Call<'_>, is_log: bool) -> Result<Vec<Tensor>> {
     let x = c.input(0)?;
-    let (outer, rest) = x.shape().split_at(axis_of(softmax_axis(c.node), x.rank())?);
-    let (row, inner) = rest.split_at(if c.node.version < 13 { rest.len() } else { 1 });
-    let softmax = Softmax::new(elements(outer)?, elements(row)?).with_inner(elements(inner)?);
+    let axis = axis_of(softmax_axis(c.node), x.rank())?;
+    one(softmax(c, x, axis..if c.node.version < 13 { x.rank() } else { axis + 1 }, is_log)?)
+}
+
+pub fn softmax(c: &Context<'_>, x: &Tensor, axes: Range<usize>, is_log: bool) -> Result<Tensor> {
+    let (outer, inner) = (&x.shape()[..axes.start], &x.shape()[axes.end..]);
+    let softmax =
+        Softmax::new(elements(outer)?, elements(&x.shape()[axes])?).with_inner(elements(inner)?);
     let softmax = if is_log { softmax.log() } else { softmax };
     let (input, y) = (c.dense(x)?, c.alloc(x.ty(), x.shape())?);
     with_float!(x.ty(), T => softmax.run::<T>(c.launcher.stream, &input.cast()?, &y.bytes.cast()?)?);
-    one(y)
+    Ok(y.into())
 }

@@ -44,7 +44,7 @@ pub struct Queued {
 impl Program {
     /// `nodes` has producers before their consumers, and `weights` each constant by its id.
     pub fn new(
-        nodes: Vec<Node>,
+        mut nodes: Vec<Node>,
         [inputs, outputs]: [Vec<Arc<Value>>; 2],
         weights: HashMap<usize, View>,
     ) -> Result<Self> {
@@ -53,6 +53,12 @@ impl Program {
             Ok((operator, Kernels::default()))
         };
         let operators = nodes.iter().map(operator).collect::<Result<Vec<_>>>()?;
+
+        // Its other input only gives a type, so it should not count as a use.
+        nodes
+            .iter_mut()
+            .filter(|node| node.op == "CastLike")
+            .for_each(|node| node.inputs.truncate(1));
 
         let mut sizes = HashSet::new();
         for (node, (operator, _)) in nodes.iter().zip(&operators).rev() {

@@ -13,7 +13,7 @@ use streamexec::plugins::dnn::Activation;
 pub use self::patterns::layers;
 use super::Call;
 use super::attention::{Heads, attend};
-use super::norms::{Rows, normalise};
+use super::norms::{Rows, normalise, softmax};
 use super::windows::convolve;
 use crate::model::Node;
 use crate::run::Context;
@@ -31,8 +31,19 @@ pub enum Layer {
         gain: Option<usize>,
         bias: Option<usize>,
     },
-    /// `softmax(q k) v`, with those steps between the product and the softmax.
-    Attention { tensors: [usize; 3], steps: Vec<ScoreStep>, axis: i64 },
+    Softmax {
+        x: usize,
+        axes: [i64; 2],
+        is_log: bool,
+    },
+    /// `softmax(q k) v`, with those steps between the product and the softmax. `blank` is a condition, and
+    /// what replaces the weights where that holds.
+    Attention {
+        tensors: [usize; 3],
+        steps: Vec<ScoreStep>,
+        axis: i64,
+        blank: Option<[usize; 2]>,
+    },
 }
 
 pub enum ScoreStep {
@@ -71,15 +82,42 @@ impl Layer {
                     .then(|| normalise(c, x, Rows { axis, is_rms, epsilon, gain, bias }))
                     .transpose()
             }
-            Self::Attention { tensors: [q, k, v], steps, axis } => attention(
-                c,
-                [get(values, q)?, get(values, k)?, get(values, v)?],
-                steps,
-                *axis,
-                values,
-            ),
+            Self::Softmax { x, axes, is_log } => {
+                let x = get(values, x)?;
+                match axes.map(|axis| axis_of(axis, x.rank()).ok()) {
+                    [Some(axis), Some(same)] if axis == same => {
+                        softmax(c, x, axis..axis + 1, *is_log).map(Some)
+                    }
+                    _ => Ok(None),
+                }
+            }
+            Self::Attention { tensors: [q, k, v], steps, axis, blank } => {
+                let tensors @ [q, ..] = [get(values, q)?, get(values, k)?, get(values, v)?];
+                let Some([condition, zero]) = blank else {
+                    return attention(c, tensors, steps, *axis, values);
+                };
+                // Whole rows of zeros among the weights are rows of zeros in the result.
+                let (condition, zero) = (get(values, condition)?, get(values, zero)?);
+                let rows = [&q.shape()[..q.rank().saturating_sub(1)], &[1]].concat();
+                if !is_within(condition, &rows) || host_number(zero)? != Some(0.0) {
+                    return Ok(None);
+                }
+                Ok(attention(c, tensors, steps, *axis, values)?
+                    .map(|y| (!condition).select(&y, 0.0)))
+            }
         }
     }
+}
+
+/// Whether it can be broadcast to the shape.
+fn is_within(tensor: &Tensor, shape: &[usize]) -> bool {
+    broadcast(&[shape, tensor.shape()]).is_ok_and(|all| all == shape)
+}
+
+/// The one element of a tensor that has fewer axes than any scores, if the host knows it.
+fn host_number(tensor: &Tensor) -> Result<Option<f32>> {
+    let is_known = tensor.len() == 1 && tensor.rank() <= 3 && tensor.is_on_host();
+    is_known.then(|| Ok(tensor.evaluate()?[0].float())).transpose()
 }
 
 fn attention(
@@ -106,9 +144,7 @@ fn attention(
             && broadcast(&[outer, own]).is_ok_and(|all| all == outer)
     };
     let Some((scale, mask)) = scale_and_mask(steps, values)? else { return Ok(None) };
-    let mask_fits = |mask: &Tensor| {
-        mask.ty() == q.ty() && broadcast(&[&scores, mask.shape()]).is_ok_and(|all| all == scores)
-    };
+    let mask_fits = |mask: &Tensor| mask.ty() == q.ty() && is_within(mask, &scores);
     if !fits(k, features) || !fits(v, keys) || !mask.iter().all(mask_fits) {
         return Ok(None);
     }
@@ -136,12 +172,9 @@ fn scale_and_mask(steps: &[ScoreStep], values: &Values) -> Result<Option<(f32, O
     for step in steps {
         let added = match *step {
             ScoreStep::Times(ref id) | ScoreStep::Over(ref id) => {
-                let factor = get(values, id)?;
-                if mask.is_some() || factor.len() != 1 || factor.rank() > 3 || !factor.is_on_host()
-                {
+                let (Some(factor), None) = (host_number(get(values, id)?)?, &mask) else {
                     return Ok(None);
-                }
-                let factor = factor.evaluate()?[0].float();
+                };
                 scale = if matches!(step, ScoreStep::Times(_)) {
                     scale * factor
                 } else {

@@ -7,10 +7,10 @@ use streamexec::plugins::dnn::Activation;
 use super::{Layer, ScoreStep};
 use crate::model::{Node, Value};
 use crate::ops::norms::softmax_axis;
-use crate::tensor::Number;
+use crate::tensor::{Number, Type};
 
 /// The most nodes between attention's first product and its softmax.
-const MOST_SCORE_STEPS: usize = 6;
+const MOST_SCORE_STEPS: usize = 8;
 
 /// A layer, and the indices of its nodes.
 type Found = (Layer, Vec<usize>);
@@ -35,6 +35,7 @@ pub fn layers(nodes: &[Node], outputs: &HashSet<usize>) -> Vec<(Option<Layer>, V
         let found = match &*node.op {
             "Conv" | "ConvTranspose" => graph.conv(at),
             "Sqrt" => graph.norm(at),
+            "Exp" => graph.softmax(at),
             "Softmax" => graph.attention(at),
             _ => None,
         };
@@ -113,20 +114,45 @@ impl<'a> Graph<'a> {
         Some((Layer::Conv(conv, activation), vec![conv, next]))
     }
 
-    /// A `ReduceMean` that makes this value and keeps its one axis, and that axis.
-    fn mean(&self, value: &Value) -> Option<(usize, i64)> {
-        let at = self.made_by(value, "ReduceMean")?;
+    /// A reduction that makes this value and keeps its one axis, and that axis.
+    fn reduction(&self, value: &Value, op: &str) -> Option<(usize, i64)> {
+        let at = self.made_by(value, op)?;
         let node = &self.nodes[at];
         let axes = node.input(1).map_or(node.numbers("axes"), |axes| axes.numbers.as_deref())?;
         (axes.len() == 1 && node.int("keepdims", 1) != 0).then(|| (at, axes[0].int()))
     }
 
+    /// If the value is an input less a reduction of that: the input, the two nodes, and the axis.
+    fn shifted(&self, value: &Value, op: &str) -> Option<(&'a Value, [usize; 2], i64)> {
+        let sub = self.made_by(value, "Sub")?;
+        let (input, (reduction, axis)) =
+            (self.input(sub, 0)?, self.reduction(self.input(sub, 1)?, op)?);
+        (self.input(reduction, 0)?.id == input.id).then_some((input, [reduction, sub], axis))
+    }
+
+    /// With `d = x - max(x)`, either `exp(d) / sum(exp(d))` or `d - log(sum(exp(d)))`.
+    fn softmax(&self, exp: usize) -> Option<Found> {
+        let (d, powers) = (self.input(exp, 0)?, self.result(exp)?);
+        let (x, first, axis) = self.shifted(d, "ReduceMax")?;
+        let readers = self.consumers.get(&powers.id)?.iter();
+        let (sum, same) = readers
+            .filter_map(|at| self.result(*at))
+            .find_map(|it| self.reduction(it, "ReduceSum"))?;
+        let next = self.next(sum)?;
+        let is_log = self.nodes[next].op == "Log";
+        let (last, op, left) =
+            if is_log { (self.next(next)?, "Sub", d) } else { (next, "Div", powers) };
+        (self.nodes[last].op == op && self.input(last, 0)?.id == left.id).then_some(())?;
+        let own = [exp, sum, last].into_iter().chain(first).chain(is_log.then_some(next));
+        Some((Layer::Softmax { x: x.id, axes: [axis, same], is_log }, own.collect()))
+    }
+
     /// `x / sqrt(mean(x²) + epsilon)`, where `x` may be an input less its mean, with any gain and bias.
     fn norm(&self, root: usize) -> Option<Found> {
         let add = self.made_by(self.input(root, 0)?, "Add")?;
-        let ((mean, axis), epsilon) = [[0, 1], [1, 0]]
-            .into_iter()
-            .find_map(|[a, b]| self.mean(self.input(add, a)?).zip(scalar(self.input(add, b)?)))?;
+        let ((mean, axis), epsilon) = [[0, 1], [1, 0]].into_iter().find_map(|[a, b]| {
+            self.reduction(self.input(add, a)?, "ReduceMean").zip(scalar(self.input(add, b)?))
+        })?;
         let squares = self.input(mean, 0)?;
         let square = self.made_by(squares, "Pow").or(self.made_by(squares, "Mul"))?;
         let (mut x, second) = (self.input(square, 0)?, self.input(square, 1)?);
@@ -148,10 +174,7 @@ impl<'a> Graph<'a> {
             }
             _ => return None,
         }
-        let centring = self.made_by(x, "Sub").and_then(|sub| {
-            let (input, (mean, axis)) = (self.input(sub, 0)?, self.mean(self.input(sub, 1)?)?);
-            (self.input(mean, 0)?.id == input.id).then_some((input, [mean, sub], axis))
-        });
+        let centring = self.shifted(x, "ReduceMean");
         if let Some((input, nodes, axis)) = centring {
             x = input;
             own.extend(nodes);
@@ -170,16 +193,39 @@ impl<'a> Graph<'a> {
 
     fn attention(&self, softmax: usize) -> Option<Found> {
         let (first, steps, mut own) = self.scores(self.input(softmax, 0)?, MOST_SCORE_STEPS)?;
-        let mut weights = softmax;
+        let (mut weights, mut blank) = (softmax, None);
         if let Some([test, choice]) = self.nan_to_zero(softmax) {
             own.extend([test, choice]);
             weights = choice;
+        }
+        while let Some(next) = self.next(weights) {
+            match &*self.nodes[next].op {
+                "Where"
+                    if blank.is_none() && self.input(next, 2)?.id == self.result(weights)?.id =>
+                {
+                    blank = Some([self.input(next, 0)?.id, self.input(next, 1)?.id]);
+                }
+                _ if self.is_among_floats(next) => {}
+                _ => break,
+            }
+            own.push(next);
+            weights = next;
         }
         let (second, v) = self.next_with(weights, "MatMul")?;
         (self.input(second, 1)?.id == v.id).then_some(())?;
         own.extend([softmax, second]);
         let tensors = [self.input(first, 0)?.id, self.input(first, 1)?.id, v.id];
-        Some((Layer::Attention { tensors, steps, axis: softmax_axis(&self.nodes[softmax]) }, own))
+        Some((
+            Layer::Attention { tensors, steps, axis: softmax_axis(&self.nodes[softmax]), blank },
+            own,
+        ))
+    }
+
+    /// A cast from floats to floats, which DNN has no need of.
+    fn is_among_floats(&self, at: usize) -> bool {
+        let is_float =
+            |value: Option<&Value>| value.and_then(|it| it.ty).is_some_and(Type::is_float);
+        self.nodes[at].op == "Cast" && is_float(self.input(at, 0)) && is_float(self.result(at))
     }
 
     /// PyTorch gives zeros to a query that sees no key, as DNN does.
@@ -202,19 +248,20 @@ impl<'a> Graph<'a> {
         }
         (0..self.nodes[at].inputs.len().min(3)).filter(|_| depth > 0).find_map(|side| {
             let step = match (op, side) {
-                ("Add", _) => ScoreStep::Plus(self.input(at, 1 - side)?.id),
-                ("Mul", _) => ScoreStep::Times(self.input(at, 1 - side)?.id),
-                ("Div", 0) => ScoreStep::Over(self.input(at, 1)?.id),
+                ("Add", _) => Some(ScoreStep::Plus(self.input(at, 1 - side)?.id)),
+                ("Mul", _) => Some(ScoreStep::Times(self.input(at, 1 - side)?.id)),
+                ("Div", 0) => Some(ScoreStep::Over(self.input(at, 1)?.id)),
                 ("Where", 1 | 2) => {
                     let low = scalar(self.input(at, 3 - side)?).filter(|low| *low <= -1e30)?;
-                    ScoreStep::Hide { condition: self.input(at, 0)?.id, when: side == 2, low }
+                    Some(ScoreStep::Hide { condition: self.input(at, 0)?.id, when: side == 2, low })
                 }
+                _ if self.is_among_floats(at) => None,
                 _ => return None,
             };
             let from = self.input(at, side)?;
             self.next(*self.producers.get(&from.id)?)?;
             let (product, mut steps, mut own) = self.scores(from, depth - 1)?;
-            steps.push(step);
+            steps.extend(step);
             own.push(at);
             Some((product, steps, own))
         })

@@ -84,13 +84,14 @@ impl Blas for Host {
     }
 }
 
-/// Cuts C into about `parts` tiles that are near to square, since each packs its own operands. A
-/// few rows stay together, so that B is read once.
+/// Cuts C into about `parts` tiles. They are taller than wide, since each packs its own columns of B.
+/// A few rows stay together, so that B is read once.
 fn tile_size([m, n, k]: [usize; 3], parts: usize) -> [usize; 2] {
     let parts = parts.min((m * n).saturating_mul(k) / LEAST_WORK).max(1);
     let down =
         (1..=parts).filter(|down| parts.is_multiple_of(*down) && (*down == 1 || m > MOST_ROWS));
-    let down = down.min_by_key(|down| m.div_ceil(*down) + n.div_ceil(parts / down)).unwrap_or(1);
+    let down =
+        down.min_by_key(|down| m.div_ceil(*down) + 8 * n.div_ceil(parts / down)).unwrap_or(1);
     [m.div_ceil(down), n.div_ceil(parts / down).next_multiple_of(16)]
 }
 

@@ -1,82 +1,310 @@
-//! A product with many rows, through the `gemm` crate.
+//! A product with many rows.
+//!
+//! A part of B is packed into panels that are a few vectors wide, and stays in the L2 cache. Strips of
+//! A stay in the L1 cache, and go through all of those panels. The sums of a strip and a panel fill
+//! three quarters of the registers.
 
 use std::any::TypeId;
+use std::array;
+use std::mem::MaybeUninit;
+
+use pulp::Simd;
+use streamexec_core::bytemuck::{self, Zeroable};
 
 use super::block::{Block, Stored};
-use super::vectors::Sum;
+use super::vectors::{Sum, prefetch};
 
-/// Half floats are widened in squares of this size.
-const SIDE: usize = 256;
+/// The rows of a strip.
+const ROWS: usize = 6;
+/// The most steps along k, and the most bytes of each, in a packed part. Any panel's width divides that.
+const DEPTH: usize = 384;
+const PART_BYTES: usize = 768;
+/// The most rows whose sums are kept on the heap at a time, where C has a narrower type.
+const HEAP_ROWS: usize = 80 * ROWS;
 
-type Operand<T> = (*mut T, [usize; 2]);
-
-/// `c = alpha a b + beta c`.
-unsafe fn gemm<T: Copy + Default + PartialEq + 'static>(
-    [m, n, k]: [usize; 3],
-    operands: [Operand<T>; 3],
-    [alpha, beta]: [T; 2],
-) {
-    let [a, b, c] = operands.map(|(start, [row, column])| (start, column as isize, row as isize));
-    // SAFETY: the caller's promise. The crate's `alpha` is the factor of C.
-    #[rustfmt::skip]
-    unsafe {
-        gemm::gemm(
-            m, n, k, c.0, c.1, c.2, beta != T::default(), a.0, a.1, a.2, b.0, b.1, b.2, beta, alpha,
-            false, false, false, gemm::Parallelism::None,
-        );
-    };
-}
-
-/// A square of a matrix as sums, in the same layout. Each side is a start and a length.
-unsafe fn widen<T: Stored>(
-    (start, steps): Operand<T>,
-    rows: (usize, usize),
-    columns: (usize, usize),
-    to: &mut Vec<T::Sum>,
-) -> Operand<T::Sum> {
-    let is_turned = steps[1] != 1;
-    let ((top, count), (first, len), pitch) =
-        if is_turned { (columns, rows, steps[1]) } else { (rows, columns, steps[0]) };
-    to.clear();
-    for run in top..top + count {
-        // SAFETY: the caller's promise, and one of a matrix's steps is 1.
-        to.extend(
-            unsafe { std::slice::from_raw_parts(start.add(run * pitch + first), len) }
-                .iter()
-                .map(|it| it.widen()),
-        );
-    }
-    (to.as_mut_ptr(), if is_turned { [1, len] } else { [len, 1] })
-}
+type Vector<B, S> = <<B as Stored>::Sum as Sum>::Vector<S>;
 
 pub(super) unsafe fn multiply<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum = B::Sum>>(
     block: &Block<A, B, C>,
 ) {
-    let Block { sizes: [m, n, k], a, b, c, factors } = *block;
-    if [TypeId::of::<A>(), TypeId::of::<B>()] == [TypeId::of::<B::Sum>(); 2] && k > 0 {
-        // SAFETY: the elements are the block's, and all are of this type.
-        return unsafe {
-            gemm([m, n, k], [(a.0.cast(), a.1), (b.0.cast(), b.1), (c.0.cast(), c.1)], factors)
-        };
+    let &Block { sizes: [m, n, k], a, b, c, factors } = block;
+    let run = |sizes, a, b, sums, factors| {
+        pulp::Arch::new().dispatch(Part::<A, B> { sizes, a, b, sums, factors });
+    };
+    if is_sum::<C>() && c.1[1] == 1 && k > 0 {
+        return run([m, n, k], a, b, (c.0.cast(), c.1[0]), factors);
     }
-    let squares =
-        |len: usize| (0..len).step_by(SIDE).map(move |start| (start, SIDE.min(len - start)));
-    let (mut of_a, mut of_b) = (Vec::new(), Vec::new());
-    for (rows, columns) in
-        squares(m).flat_map(|rows| squares(n).map(move |columns| (rows, columns)))
-    {
-        let mut sums = vec![B::Sum::default(); rows.1 * columns.1];
-        for inner in squares(k) {
-            // SAFETY: the squares are the block's.
+    let most = PART_BYTES / size_of::<B::Sum>();
+    let mut sums = vec![B::Sum::default(); m.min(HEAP_ROWS) * n.min(most)];
+    for (top, height) in runs(m, HEAP_ROWS) {
+        for (first, width) in runs(n, most) {
             let (a, b) =
-                unsafe { (widen(a, rows, inner, &mut of_a), widen(b, inner, columns, &mut of_b)) };
-            let c = (sums.as_mut_ptr(), [columns.1, 1]);
-            // SAFETY: the three vectors have these sizes.
-            unsafe { gemm([rows.1, columns.1, inner.1], [a, b, c], [B::Sum::of(1.0); 2]) };
+                ((a.0.wrapping_add(top * a.1[0]), a.1), (b.0.wrapping_add(first * b.1[1]), b.1));
+            run([height, width, k], a, b, (sums.as_mut_ptr(), width), [1.0, 0.0].map(B::Sum::of));
+            for (row, sums) in (top..).zip(sums.chunks(width).take(height)) {
+                // SAFETY: the elements are the block's.
+                (first..)
+                    .zip(sums)
+                    .for_each(|(column, sum)| unsafe { block.store(row, column, *sum) });
+            }
         }
-        for (at, sum) in sums.into_iter().enumerate() {
-            // SAFETY: the element is the block's.
-            unsafe { block.store(rows.0 + at / columns.1, columns.0 + at % columns.1, sum) };
+    }
+}
+
+fn is_sum<T: Stored>() -> bool {
+    TypeId::of::<T>() == TypeId::of::<T::Sum>()
+}
+
+/// The start and the length of each run of at most `most`.
+#[inline(always)]
+fn runs(len: usize, most: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..len).step_by(most).map(move |start| (start, most.min(len - start)))
+}
+
+/// `sums = alpha a b + beta sums`, unless k is 0. Only `multiply` makes one, so each matrix has these
+/// sizes. A closure would not be inlined into the function that has the processor's widest vectors.
+struct Part<A, B: Stored> {
+    sizes: [usize; 3],
+    a: (*mut A, [usize; 2]),
+    b: (*mut B, [usize; 2]),
+    sums: (*mut B::Sum, usize),
+    factors: [B::Sum; 2],
+}
+
+impl<A: Stored<Sum = B::Sum>, B: Stored> pulp::WithSimd for Part<A, B> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        // SAFETY: see the type.
+        unsafe {
+            if S::REGISTER_COUNT >= 32 { self.run::<S, 4>(simd) } else { self.run::<S, 2>(simd) }
+        }
+    }
+}
+
+impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
+    /// With panels of `V` vectors.
+    #[inline(always)]
+    unsafe fn run<S: Simd, const V: usize>(&self, simd: S) {
+        let ([m, n, k], panel_width) = (self.sizes, V * B::Sum::lanes::<S>());
+        let most_width = PART_BYTES / size_of::<B::Sum>();
+        // Parts of the same depth, so that none is too shallow to be worth its pass over the sums.
+        let most_depth = k.div_ceil(k.div_ceil(DEPTH).max(1)).max(1);
+        let len = most_depth * n.min(most_width).div_ceil(panel_width);
+        let mut packed = Vec::<[Vector<B, S>; V]>::with_capacity(len + 1);
+        // Vectors that cross a line of the cache would load at half the speed.
+        let unaligned = packed.as_mut_ptr().cast::<B::Sum>();
+        let skipped = unaligned.align_offset(size_of::<Vector<B, S>>().next_power_of_two());
+        let packed = unaligned.wrapping_add(skipped.min(panel_width));
+        let mut copy = [[MaybeUninit::<B::Sum>::uninit(); DEPTH]; ROWS];
+        for (first, width) in runs(n, most_width) {
+            for (from, depth) in runs(k, most_depth) {
+                let beta = if from == 0 { self.factors[1] } else { B::Sum::of(1.0) };
+                // SAFETY: the rows, columns and steps are within the sizes, and `packed` has room for the part.
+                unsafe {
+                    self.pack::<S, V>(packed, [from, depth], [first, width]);
+                    for (top, height) in runs(m, ROWS) {
+                        let strip = self.strip(&mut copy, [top, height], [from, depth]);
+                        for (at, (left, columns)) in runs(width, panel_width).enumerate() {
+                            let place = self.sums.0.add(top * self.sums.1 + first + left);
+                            for row in 0..height {
+                                prefetch::<1>(place.add(row * self.sums.1 + columns - 1));
+                            }
+                            let sums = Self::sums::<S, V>(
+                                simd,
+                                strip,
+                                packed.add(at * depth * panel_width),
+                                depth,
+                            );
+                            self.store::<S, V>(simd, place, [height, columns], sums, beta);
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Each panel has its steps one after another, and zeros past the last column.
+    #[inline(always)]
+    unsafe fn pack<S: Simd, const V: usize>(
+        &self,
+        to: *mut B::Sum,
+        [from, depth]: [usize; 2],
+        [first, width]: [usize; 2],
+    ) {
+        let ((b, [down, along]), lanes) = (self.b, B::Sum::lanes::<S>());
+        let panel_width = V * lanes;
+        let whole = if along == 1 { width / panel_width } else { 0 };
+        // SAFETY: the caller's promise.
+        unsafe {
+            let b = b.add(from * down + first * along);
+            for step in 0..if whole > 0 { depth } else { 0 } {
+                for panel in 0..whole {
+                    let row = b.add(step * down + panel * panel_width);
+                    prefetch::<2>(row.wrapping_add(8 * down));
+                    let to = to.add((panel * depth + step) * panel_width).cast::<Vector<B, S>>();
+                    for vector in 0..V {
+                        to.add(vector).write_unaligned(B::load::<S>(row.add(vector * lanes)));
+                    }
+                }
+            }
+            for (left, columns) in runs(width, panel_width).skip(whole) {
+                let to = to.add(left * depth);
+                if columns < panel_width {
+                    to.write_bytes(0, depth * panel_width);
+                }
+                // Four columns at a time, since more that are a power of two apart would evict each other.
+                for (column, count) in runs(columns, 4) {
+                    let starts: [_; 4] =
+                        array::from_fn(|at| b.add((left + column + at.min(count - 1)) * along));
+                    for step in 0..depth {
+                        let to = to.add(step * panel_width + column);
+                        match count {
+                            4 => to
+                                .cast::<[B::Sum; 4]>()
+                                .write(starts.map(|it| (*it.add(step * down)).widen())),
+                            _ => (0..count).for_each(|at| {
+                                *to.add(at) = (*starts[at].add(step * down)).widen()
+                            }),
+                        }
+                    }
+                }
+            }
+        }
+    }
+
+    /// Its rows as consecutive sums: where they lie if they are so, and else in `copy`. Past the last row
+    /// it has that one again.
+    #[inline(always)]
+    unsafe fn strip(
+        &self,
+        copy: &mut [[MaybeUninit<B::Sum>; DEPTH]; ROWS],
+        [top, height]: [usize; 2],
+        [from, depth]: [usize; 2],
+    ) -> [*const B::Sum; ROWS] {
+        let (a, [down, along]) = self.a;
+        let rows: [_; ROWS] =
+            array::from_fn(|row| a.wrapping_add((top + row.min(height - 1)) * down + from * along));
+        if is_sum::<A>() && along == 1 {
+            return rows.map(|row| row.cast_const().cast());
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            if along == 1 {
+                for (row, copy) in rows.iter().zip(&mut *copy) {
+                    for (step, to) in copy[..depth].iter_mut().enumerate() {
+                        to.write((*row.add(step)).widen());
+                    }
+                }
+            } else {
+                for step in 0..depth {
+                    for (row, copy) in rows.iter().zip(&mut *copy) {
+                        copy[step].write((*row.add(step * along)).widen());
+                    }
+                }
+            }
+        }
+        array::from_fn(|row| copy[row].as_ptr().cast())
+    }
+
+    #[inline(always)]
+    unsafe fn sums<S: Simd, const V: usize>(
+        simd: S,
+        strip: [*const B::Sum; ROWS],
+        panel: *const B::Sum,
+        depth: usize,
+    ) -> [[Vector<B, S>; V]; ROWS] {
+        let (mut sums, panel) =
+            ([[Vector::<B, S>::zeroed(); V]; ROWS], panel.cast::<[Vector<B, S>; V]>());
+        macro_rules! add {
+            ($step:expr) => {
+                // SAFETY: the caller's promise.
+                let theirs = unsafe { panel.add($step).read_unaligned() };
+                for row in 0..ROWS {
+                    // SAFETY: as above.
+                    let own = unsafe { *strip[row].add($step) }.splat(simd);
+                    for vector in 0..V {
+                        sums[row][vector] =
+                            B::Sum::mul_add(simd, [own, theirs[vector], sums[row][vector]]);
+                    }
+                }
+            };
+        }
+        for pair in 0..depth / 2 {
+            add!(2 * pair);
+            add!(2 * pair + 1);
+        }
+        if depth % 2 == 1 {
+            add!(depth - 1);
+        }
+        sums
+    }
+
+    #[inline(always)]
+    unsafe fn store<S: Simd, const V: usize>(
+        &self,
+        simd: S,
+        first: *mut B::Sum,
+        [height, columns]: [usize; 2],
+        sums: [[Vector<B, S>; V]; ROWS],
+        beta: B::Sum,
+    ) {
+        let (alpha, is_unread, panel_width) =
+            (self.factors[0], beta == B::Sum::default(), V * B::Sum::lanes::<S>());
+        // SAFETY: the caller's promise.
+        unsafe {
+            if [height, columns] == [ROWS, panel_width] {
+                for (row, sums) in sums.into_iter().enumerate() {
+                    for (vector, sum) in sums.into_iter().enumerate() {
+                        let place = first.add(row * self.sums.1).cast::<Vector<B, S>>().add(vector);
+                        let scaled =
+                            B::Sum::mul_add(simd, [alpha.splat(simd), sum, Zeroable::zeroed()]);
+                        place.write_unaligned(match is_unread {
+                            true => scaled,
+                            false => B::Sum::mul_add(
+                                simd,
+                                [beta.splat(simd), place.read_unaligned(), scaled],
+                            ),
+                        });
+                    }
+                }
+                return;
+            }
+            let copy = sums;
+            let rows = bytemuck::cast_slice::<_, B::Sum>(copy.as_flattened()).chunks(panel_width);
+            for (row, sums) in rows.take(height).enumerate() {
+                for (column, sum) in sums[..columns].iter().enumerate() {
+                    let place = first.add(row * self.sums.1 + column);
+                    *place = if is_unread { alpha * *sum } else { alpha * *sum + beta * *place };
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Most machines that run the tests have too few registers to choose these themselves.
+    #[test]
+    fn panels_of_four_vectors_give_the_product() {
+        let [m, n, k] = [13, 203, DEPTH + 3];
+        let numbers = |len, period| Vec::from_iter((0..len).map(|at: usize| (at % period) as f32));
+        let (mut a, mut b) = (numbers(m * k, 7), numbers(k * n, 5));
+        for steps @ [down, along] in [[n, 1], [1, k]] {
+            let mut c = vec![1.0; m * n];
+            let (a_at, b_at, sums) =
+                ((a.as_mut_ptr(), [k, 1]), (b.as_mut_ptr(), steps), (c.as_mut_ptr(), n));
+            let part =
+                Part::<f32, f32> { sizes: [m, n, k], a: a_at, b: b_at, sums, factors: [2.0, 3.0] };
+            // SAFETY: the matrices have those sizes.
+            unsafe { part.run::<_, 4>(pulp::Scalar::new()) };
+            let sum = |at: usize| {
+                (0..k).map(|p| a[at / n * k + p] * b[p * down + at % n * along]).sum::<f32>()
+            };
+            assert_eq!(c, Vec::from_iter((0..m * n).map(|at| 2.0 * sum(at) + 3.0)));
         }
     }
 }
