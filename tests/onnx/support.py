@@ -13,6 +13,7 @@ import streamexec_onnx
 from onnx import helper, numpy_helper
 
 HERE = Path(__file__).parent
+IS_THOROUGH = "STREAMEXEC_TEST_THOROUGH" in os.environ
 LIBRARY = os.environ["STREAMEXEC_TEST_ONNX_PROVIDER"]
 
 
@@ -77,12 +78,22 @@ def assert_agrees(ours, model, feeds, **tolerance):
 
 
 def in_process(function, *arguments, **variables):
-    """Calls a test module's function in a new process, and gives what it returns."""
+    """Calls a test module's function in a new process, and gives what it returns.
+
+    That must print no error, which is how Oclgrind reports a race or a stray access.
+    """
     call = f"import json, {function.__module__} as m; "
     call += f"print(json.dumps(m.{function.__name__}(*{arguments!r})))"
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     ended = subprocess.run(
         [sys.executable, "-c", call], cwd=HERE, env=environment, capture_output=True, text=True
     )
-    assert ended.returncode == 0, ended.stderr
+    assert (ended.returncode, ended.stderr) == (0, "")
     return json.loads(ended.stdout)
+
+
+def traced(folder, function, *arguments):
+    """The names of the commands that such a call queues."""
+    in_process(function, *arguments, STREAMEXEC_TRACE=folder / "trace.json")
+    events = json.loads((folder / "trace.json").read_text())["traceEvents"]
+    return [event["name"] for event in events if event["ph"] == "X"]

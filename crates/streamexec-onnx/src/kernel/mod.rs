@@ -64,6 +64,10 @@ const COPY_RANK: usize = 6;
 const MOST_PARAMETERS: usize = 64;
 /// The most elements of a row that a team stores: on a CPU, and elsewhere.
 const CHUNK: [usize; 2] = [4096, 256];
+/// That for a row whose elements lie a cache line apart, as in a transpose. The next tasks have the same
+/// part of the next rows, and find those lines still there.
+const SCATTERED_CHUNK: usize = 32;
+const SCATTERED_STRIDE: i64 = 16;
 /// The fewest that are worth a group on a CPU.
 const GROUP_ELEMENTS: usize = 8192;
 
@@ -192,7 +196,11 @@ impl Launcher<'_> {
     fn shares(&self, sink: Sink, loops: &Loops) -> (usize, usize) {
         let device = self.stream.executor().description();
         let (kind, len) = (usize::from(device.kind != DeviceKind::Cpu), loops.row_len());
-        let chunk = if sink == Sink::Store { len.min(CHUNK[kind]) } else { len };
+        let is_scattered = loops.row_strides().any(|stride| stride.abs() >= SCATTERED_STRIDE);
+        let chunk = match sink {
+            Sink::Store => len.min(if is_scattered { SCATTERED_CHUNK } else { CHUNK[kind] }),
+            _ => len,
+        };
         let tasks = loops.sizes().product::<usize>() / len * len.div_ceil(chunk);
         // A GPU's group has eight teams.
         let per_group = if kind == 0 { GROUP_ELEMENTS.div_ceil(chunk) } else { 8 };

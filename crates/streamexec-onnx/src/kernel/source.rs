@@ -14,7 +14,7 @@ pub fn write(outline: &Outline, steps: &[bool]) -> (String, String) {
     let [fast, general] = [Some(steps), None].map(|steps| tasks(outline, steps));
     let text = format!(
         "{}\nKERNEL void {name}({parameters}) {{\n\
-         i64 chunks = (n{last} + chunk - 1) / chunk, tasks = {rows} * chunks;\n\
+         i64 rows = {rows}, tasks = rows * ((n{last} + chunk - 1) / chunk);\n\
          if (is_fast) {{\n{fast}}} else {{\n{general}}}\n}}\n",
         include_str!("prelude.h")
     );
@@ -64,7 +64,7 @@ fn tasks(outline: &Outline, steps: Option<&[bool]>) -> String {
     let (last, body) = (outline.rank - 1, &outline.body);
     let mut text = format!(
         "FOR_TEAMS(task, FIRST_TASK(GROUP_X), FIRST_TASK(GROUP_X + 1)) {{\n\
-         i64 row = task / chunks, begin = task % chunks * chunk, end = MIN(begin + chunk, n{last});\n"
+         i64 row = task % rows, begin = task / rows * chunk, end = MIN(begin + chunk, n{last});\n"
     );
     text.extend((0..last).rev().map(|axis| format!("NEXT_INDEX(i{axis}, n{axis});\n")));
     let mut places = Vec::new();

@@ -13,10 +13,10 @@ use super::status::{array, check, report};
 use super::sys::*;
 use super::{factory, hand_over, release, stream, value};
 use crate::device::Queue;
-use crate::model::{Value, partition};
+use crate::model::partition;
 use crate::ops;
-use crate::run::{Program, Subgraph, with_room};
-use crate::tensor::{Storage, View};
+use crate::run::{Program, Subgraph, weights};
+use crate::tensor::View;
 
 #[repr(C)]
 pub struct Provider {
@@ -50,11 +50,18 @@ impl Provider {
         let mut reader = Reader::default();
         // SAFETY: the caller's promise.
         let ((_, nodes), fused) = unsafe { (reader.graph(graph)?, reader.node(fused)?) };
+        let (stream, right_sides) = (self.queue.stream()?, weights::right_sides(&nodes));
         let mut weights = HashMap::new();
         for (name, value, info) in reader.constants() {
             if !shared.contains_key(name) {
                 // SAFETY: the tensor lives as long as the graph.
-                let weight = unsafe { self.weight(value, initializer(info)?) };
+                let input = unsafe { value::input(initializer(info)?) }?;
+                let weight = weights::load(
+                    &stream,
+                    value,
+                    &input,
+                    right_sides.get(&value.id) == Some(&true),
+                );
                 shared.insert(
                     name.to_vec(),
                     weight.with_context(|| format!("the weight {:?}", value.name))?,
@@ -68,18 +75,6 @@ impl Provider {
             anyhow::bail!("a subgraph has an unnamed input or output")
         };
         Subgraph::new(&self.queue.executor, Program::new(nodes, [inputs, outputs], weights)?)
-    }
-
-    unsafe fn weight(&self, value: &Value, tensor: *const OrtValue) -> Result<View> {
-        // SAFETY: the caller's promise.
-        let (input, stream) = (unsafe { value::input(tensor) }?, self.queue.stream()?);
-        if let Some(numbers) = &value.numbers {
-            return View::constant(input.ty, &input.shape, numbers.clone());
-        }
-        let buffer = with_room(|| input.alloc(&stream))?;
-        input.copy_to(&stream, &buffer)?;
-        buffer.freeze()?;
-        View::dense(input.ty, Storage::Device(buffer), &input.shape)
     }
 }
 

@@ -7,6 +7,7 @@ mod checks;
 mod context;
 mod plans;
 mod program;
+pub mod weights;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -44,14 +45,14 @@ pub struct Subgraph {
 }
 
 impl Input<'_> {
-    pub fn copy_to(&self, stream: &Stream, target: &Buffer<u8>) -> Result<()> {
+    fn copy_to(&self, stream: &Stream, target: &Buffer<u8>) -> Result<()> {
         Ok(match &self.place {
             Place::Host(bytes) => stream.upload_into(bytes, target),
             Place::Device(buffer) => stream.copy(buffer, target),
         }?)
     }
 
-    pub fn alloc(&self, stream: &Stream) -> Result<Buffer<u8>> {
+    fn alloc(&self, stream: &Stream) -> Result<Buffer<u8>> {
         Ok(stream.alloc(self.shape.iter().product::<usize>() * self.ty.size())?)
     }
 
