@@ -53,7 +53,9 @@ def resnet50() -> onnx.ModelProto:
 
 def main() -> None:
     folder = Path(sys.argv[1])
-    shutil.copy(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "minilm.onnx")
+    shutil.copy(
+        hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), folder / "minilm.onnx"
+    )
     onnx.save(resnet50(), folder / "resnet50.onnx")
 
 

@@ -1,4 +1,4 @@
-"""Runs ONNX's own node tests with the CPU fallback off: DEVICE... [--every N] [--least N]"""
+"""Runs ONNX's own node tests with the CPU fallback off."""
 
 import argparse
 import collections
@@ -53,9 +53,9 @@ def outcome(case, device):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("devices", nargs="+")
-    parser.add_argument("--every", type=int, default=1)
-    parser.add_argument("--least", type=int, default=600)
-    parser.add_argument("--named", default="")
+    parser.add_argument("--every", type=int, default=1, help="only one of so many")
+    parser.add_argument("--least", type=int, default=600, help="how many have to pass")
+    parser.add_argument("--named", default="", help="only those whose names have this")
     arguments = parser.parse_args()
     chosen = [case for case in cases() if arguments.named in case.name][:: arguments.every]
     is_good = True

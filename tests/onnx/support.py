@@ -88,7 +88,7 @@ def in_process(function, *arguments, **variables):
     ended = subprocess.run(
         [sys.executable, "-c", call], cwd=HERE, env=environment, capture_output=True, text=True
     )
-    assert (ended.returncode, ended.stderr) == (0, "")
+    assert ended.returncode == 0 and not ended.stderr, ended.stderr
     return json.loads(ended.stdout)
 
 

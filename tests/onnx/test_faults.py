@@ -85,9 +85,12 @@ def test_oclgrind_sees_no_stray_access_from_bad_input(oclgrind):
 
 
 def fills_the_device():
-    model = parse("""g (float[n, 1] x, float[1, m] y) => (float[n, 1] z) {
+    model = parse(
+        """g (float[n, 1] x, float[1, m] y) => (float[n, 1] z) {
         [outer] p = MatMul(x, y)  z = ReduceMax<axes = [1]>(p)
-    }""", opset=17)
+    }""",
+        opset=17,
+    )
     ours = session(model, memory_limit="16MiB")
 
     def feed(n, m):

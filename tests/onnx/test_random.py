@@ -167,7 +167,9 @@ def agree(device, first, count):
             raise AssertionError(f"seed {seed}: {onnx.printer.to_text(model.graph)}") from error
 
 
-@pytest.mark.parametrize(("device", "first", "count"), [("host", 0, 12), ("sim", 0, 12), ("opencl", 500, 2)])
+@pytest.mark.parametrize(
+    ("device", "first", "count"), [("host", 0, 12), ("sim", 0, 12), ("opencl", 500, 2)]
+)
 def test_random_models_agree_on(device, first, count):
     agree(device, first, count * SCALE)
 

@@ -27,9 +27,12 @@ MIXED = parse(
     }""",
     w=normal(8, 8),
 )
-POSITIONS = parse("""g (float[n] x) => (float[n] y) <int64 zero = {0}, int64 one = {1}> {
+POSITIONS = parse(
+    """g (float[n] x) => (float[n] y) <int64 zero = {0}, int64 one = {1}> {
     n = Size(x)  r = Range(zero, n, one)  s = Reshape(r, shape)  f = Cast<to = 1>(s)  y = Add(x, f)
-}""", shape=np.array([-1]))
+}""",
+    shape=np.array([-1]),
+)
 
 
 def offered():
@@ -37,13 +40,15 @@ def offered():
 
 
 def test_the_devices_are_offered_with_the_best_first(c_backend):
-    assert offered() == ["host:0", "opencl:0"]
+    assert offered() == ["host:0", "opencl:0", "sim:0", "sim:1"]
     variables = c_backend | {"STREAMEXEC_DEVICE": "conveyor:1"}
-    assert in_process(offered, **variables) == ["conveyor:1", "conveyor:0", "host:0", "opencl:0"]
+    listed = in_process(offered, **variables)
+    assert listed[:4] == ["conveyor:1", "host:0", "opencl:0", "conveyor:0"]
 
 
 def run_on_offered(chosen):
     options, devices = ort.SessionOptions(), streamexec_onnx.register(LIBRARY)
+    options.log_severity_level = 3
     options.add_provider_for_devices([devices[at] for at in chosen], {})
     ours = ort.InferenceSession(MIXED.SerializeToString(), options)
     assert_agrees(ours, MIXED, [{"x": normal(2, 8)}])
@@ -96,10 +101,13 @@ def test_more_shapes_than_graphs_stay_right():
 
 
 def test_a_shape_that_an_input_or_the_device_gives_is_never_stale():
-    model = parse("""g (float[12] x, int64[2] s, float[k] m) => (float[a, b] y, float[c] z) {
+    model = parse(
+        """g (float[12] x, int64[2] s, float[k] m) => (float[a, b] y, float[c] z) {
         y = Reshape(x, s)
         total = ReduceSum(m)  count = Cast<to = 7>(total)  z = Slice(x, zero, count)
-    }""", zero=np.array([0]))
+    }""",
+        zero=np.array([0]),
+    )
     cases = [([3, 4], [1, 1]), ([2, 6], [1, 1]), ([2, 6], [4, 5])]
     feeds = [{"x": normal(12), "s": np.array(s), "m": np.array(m, "f")} for s, m in cases]
     assert_agrees(session(model), model, feeds)
@@ -124,7 +132,9 @@ def test_a_bound_output_stays_on_its_device_and_feeds_another():
     for ours in [session(model, device) for device in ["host", "opencl", "sim"]] * 3:
         binding = ours.io_binding()
         binding.bind_ortvalue_input("x", value)
-        binding._iobinding.bind_output("y", ort.OrtDevice.make("gpu", 0, memory.device_vendor_id)._get_c_device())
+        binding._iobinding.bind_output(
+            "y", ort.OrtDevice.make("gpu", 0, memory.device_vendor_id)._get_c_device()
+        )
         ours.run_with_iobinding(binding)
         value = binding.get_outputs()[0]
         assert value.device_name() != "cpu"
@@ -143,7 +153,9 @@ def test_names_are_only_text():
 
 
 def test_a_long_chain_and_a_wide_sum_are_cut_into_kernels():
-    chain = " ".join(f"v{at + 1} = {['Add', 'Sub'][at % 2]}(v{at}, x{at % 9})" for at in range(3000))
+    chain = " ".join(
+        f"v{at + 1} = {['Add', 'Sub'][at % 2]}(v{at}, x{at % 9})" for at in range(3000)
+    )
     names = [f"x{at}" for at in range(9)]
     inputs = ", ".join(f"float[2, 1, 2, 1, 2, 3] {name}" for name in names)
     model = parse(f"""g ({inputs}) => (float[2, 1, 2, 1, 2, 3] v3000) {{

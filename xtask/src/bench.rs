@@ -7,11 +7,11 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::command::{artifacts, cargo, output, root, run};
-use crate::llama_cpp;
 use crate::needs::{
     self, BUILD_TOOLS, COMPILER, CPP, DISTILGPT2, DISTILGPT2_NAME, HWLOC, LLAMA_CPP, MPI, PEERS,
     POCL, SMOLLM2, SMOLLM2_NAME, VALGRIND, VKFFT,
 };
+use crate::{llama_cpp, onnx};
 
 /// The commit whose core a launch's instructions are compared with.
 const RELEASED: &str = "1653273";
@@ -34,6 +34,7 @@ pub fn run_rows(json: bool, filter: &str) -> Result<()> {
         ("fft:", &[PEERS, VKFFT]),
         ("gpt2:", &[DISTILGPT2]),
         ("llm:", &for_llm),
+        ("onnx:", &[onnx::RUNTIME, onnx::MODELS]),
     ] {
         if listed.contains(word) {
             needs::install(all);
@@ -51,6 +52,12 @@ pub fn run_rows(json: bool, filter: &str) -> Result<()> {
             "STREAMEXEC_BENCH_PROGRAMS",
             built.get("streamexec-llm").and_then(|it| it.parent()).context("no program")?,
         );
+    }
+    if listed.contains("onnx:") {
+        bench
+            .env("STREAMEXEC_BENCH_ONNX_PROVIDER", onnx::provider()?.parent().context("no folder")?)
+            .env("STREAMEXEC_BENCH_ONNX_RUNTIME", needs::python_folder("onnx"))
+            .env("STREAMEXEC_BENCH_ONNX_MODELS", onnx::models());
     }
     if listed.contains("own cost") && needs::install(&[VALGRIND]).is_empty() {
         match build_launch_cost() {

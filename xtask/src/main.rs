@@ -10,6 +10,7 @@ mod conformance;
 mod headers;
 mod llama_cpp;
 mod needs;
+mod onnx;
 mod package;
 mod parts;
 mod sanitize;
@@ -64,6 +65,16 @@ enum Task {
         /// Run only these
         parts: Vec<systems::Part>,
     },
+    /// Build the execution provider for ONNX Runtime, and print its path
+    OnnxProvider,
+    /// Build the Python wheel that carries it, and print its path
+    OnnxWheel,
+    /// Run all of ONNX's node tests on it, ResNet-50, and more random models
+    OnnxTest {
+        /// Where to run the node tests
+        #[arg(default_values = ["host", "opencl"])]
+        devices: Vec<String>,
+    },
     /// Compare the public API with its snapshot
     Api {
         /// Write the snapshot anew
@@ -87,6 +98,9 @@ fn main() -> Result<()> {
             compilers::check(&parts, &kernels.unwrap_or_default())
         }
         Task::Systems { parts } => systems::check(&parts),
+        Task::OnnxProvider => onnx::provider().map(|library| println!("{}", library.display())),
+        Task::OnnxWheel => onnx::wheel().map(|wheel| println!("{}", wheel.display())),
+        Task::OnnxTest { devices } => onnx::test_all(&devices),
         Task::PackageTest => package::test(),
         Task::Model { schedules } => stress::model(schedules),
         Task::Sanitize { tool } => sanitize::all(tool),

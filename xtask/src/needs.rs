@@ -131,7 +131,7 @@ pub const VALGRIND: Need = Need {
     source: Source::Apt("valgrind"),
 };
 
-const PIP: Need = Need {
+pub const PIP: Need = Need {
     name: "pip (python3-pip)",
     suites: "the downloads from PyPI",
     is_present: || succeeds(Command::new("python3").args(["-m", "pip", "--version"])),

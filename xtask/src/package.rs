@@ -7,9 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::builds;
 use crate::command::{PUBLISHED, cargo, output, root, run};
 use crate::needs::{self, CLIPPY, COMPILER};
+use crate::{builds, onnx};
 
 pub fn test() -> Result<()> {
     let missing = needs::install(&[CLIPPY, COMPILER]);
@@ -28,6 +28,7 @@ pub fn test() -> Result<()> {
 
     let url = format!("file://{}", root().canonicalize()?.display());
     try_out(&cloned, &format!("git = {}", json!(url)), &["--git", &url, "streamexec-cli"])?;
+    onnx::try_wheel(&outside.path().join("python"))?;
     builds::each_feature().and_then(|()| builds::each_target())
 }
 

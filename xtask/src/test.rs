@@ -9,7 +9,7 @@ use crate::needs::{
     self, CLANG, CLBLAST, CLIPPY, COMPILER, CPP, DISTILGPT2, MPI, NVRTC, Need, OCLGRIND, POCL,
     POCL_ICD, PYTHON, RUSTFMT, SMOLLM2, SNAPSHOTS_RUST,
 };
-use crate::{api, bundle, stress};
+use crate::{api, bundle, onnx, stress};
 
 pub fn all() -> Result<()> {
     let missing = needs::install(&[
@@ -27,6 +27,10 @@ pub fn all() -> Result<()> {
         DISTILGPT2,
         SMOLLM2,
         SNAPSHOTS_RUST,
+        onnx::RUNTIME,
+        onnx::OLD_RUNTIME,
+        onnx::HEADERS,
+        onnx::MODELS,
     ]);
     let checked = check(|need| missing.iter().all(|absent| absent.name != need.name));
     for need in &missing {
@@ -76,7 +80,7 @@ fn check(has: impl Fn(Need) -> bool) -> Result<()> {
     };
 
     let mut others = tests("-- --skip on_any_driver:: --skip on_stand_in::");
-    others.env("RUSTDOC", unstable_rustdoc());
+    others.env("RUSTDOC", unstable_rustdoc()).env("STREAMEXEC_TEST_ORT_HEADERS", onnx::headers());
     // So that `auto` means the same on a machine with a GPU.
     others.env("CUDA_VISIBLE_DEVICES", "");
     if has(POCL) {
@@ -91,6 +95,7 @@ fn check(has: impl Fn(Need) -> bool) -> Result<()> {
         (PYTHON, "numpy"),
         (DISTILGPT2, "distilgpt2"),
         (SMOLLM2, "smollm2"),
+        (onnx::HEADERS, "onnxruntimes_header"),
     ];
     for (_, name) in by_name.into_iter().filter(|(need, _)| !has(*need)) {
         others.args(["--skip", name]);
@@ -103,6 +108,9 @@ fn check(has: impl Fn(Need) -> bool) -> Result<()> {
         cuda.env("STREAMEXEC_TEST_NVRTC_12", needs::nvrtc_folder("12"));
     }
     run(&mut others).and(run(&mut cuda)).and(outside("test --locked"))?;
+    if onnx::FOR_TESTS.into_iter().all(&has) {
+        onnx::test_sample()?;
+    }
     stress::model(300)?;
     if has(MPI) && has(POCL) {
         run(&mut with_mpi("build", "--example train"))?;

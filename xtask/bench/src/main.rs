@@ -17,6 +17,7 @@ mod layers;
 mod llm;
 mod machine;
 mod null;
+mod onnx;
 mod pipeline;
 mod pool;
 mod row;
@@ -248,7 +249,7 @@ fn main() -> Result<()> {
         return gpt2::serve();
     }
     clear_peers_settings();
-    let all = [ALL, dnn::ROWS, fft::ROWS].concat();
+    let all = [ALL, dnn::ROWS, fft::ROWS, onnx::ROWS].concat();
     ensure!(all.iter().any(|(name, ..)| name.contains(&filter)), "no row's name has {filter:?}");
     let (mut rows, mut skipped, mut unmeasured) = (Vec::new(), Vec::new(), 0);
     if !json && !list {

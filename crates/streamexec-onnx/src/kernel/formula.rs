@@ -177,6 +177,8 @@ fn applied(primitive: Primitive, wide: Type, names: &[String]) -> String {
         Primitive::Div => format!("quotient({a}, {b})"),
         Primitive::Rem => format!("rest({a}, {b})"),
         Primitive::Pow => format!("powf({a}, {b})"),
+        Primitive::Max if wide != Type::F32 => format!("MAX({a}, {b})"),
+        Primitive::Min if wide != Type::F32 => format!("MIN({a}, {b})"),
         Primitive::Max => format!("({a} > {b}) | ({a} != {a}) ? {a} : {b}"),
         Primitive::Min => format!("({a} < {b}) | ({a} != {a}) ? {a} : {b}"),
         Primitive::Equal => format!("{a} == {b}"),

@@ -137,7 +137,7 @@ unsafe extern "C" fn release_made<Object, Table>(_: *mut OrtEpFactory, made: *mu
     unsafe { release::<Object, _>(made) }
 }
 
-/// Every real device that compiles portable source, with the one that `auto` means first.
+/// Every device that compiles portable source: first the one that `auto` means, and simulated ones last.
 fn offered() -> Result<Vec<Candidate>> {
     let manager = Manager::global();
     let best = device::selector("auto")
@@ -145,10 +145,8 @@ fn offered() -> Result<Vec<Candidate>> {
         .ok()
         .and_then(|all| Some(all.first()?.to_string()));
     let mut all = Vec::from_iter(manager.platforms()?.iter().flat_map(Candidate::all_of).flatten());
-    all.retain(|it| {
-        it.device.kind != DeviceKind::Simulated && it.device.capabilities.loads(&Format::PORTABLE)
-    });
-    all.sort_by_key(|it| Some(it.to_string()) != best);
+    all.retain(|it| it.device.capabilities.loads(&Format::PORTABLE));
+    all.sort_by_key(|it| (Some(it.to_string()) != best, it.device.kind == DeviceKind::Simulated));
     Ok(all)
 }
 

@@ -180,7 +180,7 @@ impl Tensor {
     }
 
     pub fn is_nan(&self) -> Self {
-        !&self.equals(self)
+        if self.ty().is_float() { !&self.equals(self) } else { Self::literal(Type::Bool, false) }
     }
 
     pub fn abs(&self) -> Self {
