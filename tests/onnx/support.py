@@ -86,7 +86,12 @@ def in_process(function, *arguments, **variables):
     call += f"print(json.dumps(m.{function.__name__}(*{arguments!r})))"
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     ended = subprocess.run(
-        [sys.executable, "-c", call], cwd=HERE, env=environment, capture_output=True, text=True
+        [sys.executable, "-c", call],
+        cwd=HERE,
+        env=environment,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert ended.returncode == 0 and not ended.stderr, ended.stderr
     return json.loads(ended.stdout)

@@ -16,14 +16,20 @@ HELPER float sx_powf(float x, float y) {
     return ((whole != y) & (x < 0) & (x > -INFINITY)) ? NAN : power;
 }
 
-/* Both polynomials are Chebyshev fits: of erf(x) / x - 1 up to 1, and of ln erfc(x) from there to 4. */
+/* `near` and `far` are Chebyshev fits: of erf(x) / x - 1 up to 1, and of log2 erfc(x) from there to 4. The
+ * power of two needs none of the cases of `expf`. The size is limited as bits, since gcc would give a
+ * limit of floats a path of its own. */
 HELPER float sx_erff(float x) {
-    float size = fabsf(x), s = x * x, t = sx_clamp(size, 1.0f, 4.0f) - 1.0f;
+    i32 bits = (i32)(f32_bits(x) & 0x7fffffff);
+    float size = fabsf(x), s = x * x, t = f32_from_bits((u32)MIN(bits, 0x40800000)) - 1.0f, t2 = t * t;
     float near = -0.026854212f + s * (0.00518908742f + s * (-0.000801686429f + s * 7.87587506e-05f));
     near = 0.128379166f + s * (-0.376126267f + s * (0.112835947f + s * near));
-    float far = 0.00973253801f + t * (-0.00180944884f + t * (0.00022403049f + t * -1.32723618e-05f));
-    far = -1.84960584f + t * (-2.63895347f + t * (-0.843204155f + t * (-0.0413113347f + t * far)));
-    return sx_copysignf(size < 1.0f ? size + size * near : 1.0f - expf(far), x);
+    float far = (0.0140410843f + t * -0.00261048287f) + t2 * (0.000323207677f + t * -1.91479705e-05f);
+    far = (-2.66841717f + t * -3.80720508f) + t2 * ((-1.21648645f + t * -0.0595996577f) + t2 * far);
+    float shifted = far + 0x1.8p23f, r = far - (shifted - 0x1.8p23f), r2 = r * r;
+    float power = (0.240226507f + r * 0.0555041087f) + r2 * (0.00961812911f + r * 0.00133335581f + r2 * 0.000154035304f);
+    power = ((1.0f + r * 0.693147181f) + r2 * power) * f32_from_bits((f32_bits(shifted) + 127) << 23);
+    return sx_copysignf(size >= 1.0f ? 1.0f - power : size + size * near, x);
 }
 
 HELPER float sx_simd_tanf(float x) { return sx_sinf(x) / sx_cosf(x); }

@@ -26,7 +26,7 @@ KERNEL void attention_tiles(const T *restrict q, const T *restrict k, const T *r
                             i64 batch, i64 heads, i64 sharers, i64 queries, i64 keys, i64 features, i64 value_features, i64 earlier,
                             i64 q_batch, i64 q_head, i64 q_token, i64 k_batch, i64 k_head, i64 k_token, i64 v_batch, i64 v_head, i64 v_token,
                             i64 y_batch, i64 y_head, i64 y_token, i64 mask_batch, i64 mask_head, i64 mask_token) {
-    SHARED float weights[SIDE][SIDE], top[SIDE], total[SIDE], shrink[SIDE];
+    SHARED float weights[SIDE][SIDE], top[SIDE], total[SIDE], shrink[SIDE], of_key[SIDE];
     TILE_F32(scores, SIDE, SIDE);
     TILE_F32(out, FEATURES, SIDE);
     i64 blocks = PARTS(queries, SIDE), parts = PARTS(value_features, FEATURES);
@@ -42,11 +42,20 @@ KERNEL void attention_tiles(const T *restrict q, const T *restrict k, const T *r
             TILE_DOT_NT(scores, i, j, p, features, LOAD(k[own_k + (from + MIN(i, last_key)) * k_token + p]),
                         LOAD(q[own_q + (first + MIN(j, last_query)) * q_token + p]));
             i32 ahead = (i32)MIN(earlier + first - from, SIDE);
+            /* A mask that all queries share is read once for each key. Any other has to be gathered. */
+            FOR(i, 0, SIDE) of_key[i] = mask_token == 0 ? MASKED(0.0f, own_mask + from + MIN(i, last_key)) : 0.0f;
             FOR_TILE(scores, i, j) {
-                float score = MASKED(TILE_AT(scores) * scale, own_mask + (first + MIN(j, last_query)) * mask_token + from + MIN(i, last_key));
-                weights[i][j] = (i32)i <= MIN((i32)j + ahead, (i32)last_key) ? score : -INFINITY;
+                float score = TILE_AT(scores) * scale + (ADDED_MASK ? of_key[i] : 0.0f);
+                i32 is_seen = ((i32)i <= MIN((i32)j + ahead, (i32)last_key)) & (!BOOLEAN_MASK | (of_key[i] == 0));
+                weights[i][j] = is_seen ? score : -INFINITY;
                 TILE_AT(scores) = 0;
             }
+#if BOOLEAN_MASK || ADDED_MASK
+            FOR(j, 0, mask_token == 0 ? 0 : last_query + 1) {
+                i64 row = own_mask + (first + j) * mask_token + from;
+                for (i64 i = 0; i <= MIN(j + ahead, last_key); i++) weights[i][j] = MASKED(weights[i][j], row + i);
+            }
+#endif
             FOR(j, 0, SIDE) {
                 float most = top[j];
                 EACH(i, SIDE) most = MAX(weights[i][j], most);
@@ -62,8 +71,10 @@ KERNEL void attention_tiles(const T *restrict q, const T *restrict k, const T *r
             TILE_DOT_TN(out, i, j, p, last_key + 1, LOAD(v[own_v + (from + p) * v_token + down + (FITS ? i : MIN(i, last_feature))]),
                         weights[p][j]);
         }
+        /* The divisions have a loop of their own, which is vectorised. */
+        FOR_TILE(out, i, j) TILE_AT(out) = total[j] == 0 ? 0.0f : TILE_AT(out) / total[j];
         FOR_TILE(out, i, j) {
-            if (i <= last_feature && j <= last_query) y[own_y + (first + j) * y_token + down + i] = MEAN(TILE_AT(out), total[j]);
+            if (i <= last_feature && j <= last_query) y[own_y + (first + j) * y_token + down + i] = STORED(TILE_AT(out));
             TILE_AT(out) = 0;
         }
     }
