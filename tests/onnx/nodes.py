@@ -64,7 +64,7 @@ def main():
         for case in chosen:
             try:
                 counts[outcome(case, device)] += 1
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 (the runtime's errors have no other base)
                 counts["failed"] += 1
                 print(f"{device}: {case.name}: {' '.join(str(error).split())[:600]}", flush=True)
         print(f"{device}: of {len(chosen)} node tests, {dict(counts)}", flush=True)

@@ -93,7 +93,9 @@ def in_process(function, *arguments, **variables):
         text=True,
         check=False,
     )
-    assert ended.returncode == 0 and not ended.stderr, ended.stderr
+    # Oclgrind's compiler counts its warnings aloud, even those that are turned off.
+    said = [line for line in ended.stderr.splitlines() if not line.endswith("warnings generated.")]
+    assert ended.returncode == 0 and not said, ended.stderr
     return json.loads(ended.stdout)
 
 

@@ -57,7 +57,7 @@ CASES = [
     ("Div", [ints(4, 6), ints(-1, 4)], [ints(LOWEST, 6), ints(-1, 0)], "divided by 0"),
     ("Reshape", [normal(6), ints(2, -1)], [normal(6), ints(4, -1)], "cannot take the shape"),
     ("Reshape", [normal(6), ints(2, 3)], [normal(6), ints(1 << 32, 1 << 32)], "too large"),
-    ("Expand", [normal(1), ints(2, 2)], [normal(1), ints(1 << 23, 1 << 23)], "allocate"),
+    ("Expand", [normal(1), ints(2, 2)], [normal(1), ints(1 << 23, 1 << 23)], "larger than"),
     ("Tile", [normal(2), ints(2)], [normal(2), ints(-1)], "a size is -1"),
     ("Pad", [normal(2), ints(1, 1)], [normal(2), ints(-3, 0)], "cut off more"),
     ("Unsqueeze", [normal(2), ints(0, 1)], [normal(2), ints(0, 0)], "twice"),
@@ -104,6 +104,9 @@ def fills_the_device():
     # Each of these takes most of the memory, and its graph keeps that.
     for n in range(1600, 1604):
         assert_agrees(ours, model, [feed(n, n)])
+    # There is room for an input, a result and an output, but not for a graph's input too.
+    relu = parse("g (float[n] x) => (float[n] y) { y = Relu(x) }")
+    assert_agrees(session(relu), relu, [{"x": normal(1 << 20)}, {"x": normal(1_200_000)}] * 2)
     large = parse("g (float[n] x) => (float[n] y) { y = Add(x, w) }", w=normal(5_000_000))
     with pytest.raises(Exception, match='weight "w".*allocate'):
         session(large)
@@ -111,3 +114,9 @@ def fills_the_device():
 
 def test_a_full_device_is_an_error_and_graphs_make_room():
     in_process(fills_the_device)
+
+
+def test_a_convolution_is_named_though_its_activation_is_fused():
+    text = "g (float[1, c, 4] x) => (float[] y) { [culprit] a = Conv(x, w)  y = Relu(a) }"
+    with pytest.raises(Exception, match='Conv node "culprit"'):
+        session(parse(text, w=normal(1, 3, 1))).run(None, {"x": normal(1, 5, 4)})

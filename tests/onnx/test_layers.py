@@ -59,6 +59,7 @@ CASES = [
         False,
     ),
     (SCORES + "p = Softmax<axis = 2>(s) y = MatMul(p, x)", "attention_few", False),
+    (SCORES + "p = Softmax<axis = 3>(s) y = MatMul(p, s)", "attention_few", False),
     ("c = Conv(x, filters) y = Clip(c, zero, two)", "map_f32_max_min", False),
     ("c = Conv(x, filters) y = Clip(c, two, zero)", "map_f32_max_min", False),
     ("c = Conv(x, filters) r = Clip(c, zero, two) y = Sub(r, c)", "map_f32_max_min_sub", True),
@@ -74,3 +75,12 @@ def agrees(at):
 def test_nodes_become_a_layer_only_where_that_is_the_same(at, tmp_path):
     _, kernel, is_launched = CASES[at]
     assert (kernel in traced(tmp_path, agrees, at)) == is_launched
+
+
+def test_a_key_that_is_hidden_may_be_nan():
+    text = """g (float[1, 2, 3] q, float[1, 3, 4] k, float[1, 4, 3] v) => (float[] y) {
+        s = MatMul(q, k)  h = Where(seen, s, low)  p = Softmax(h)  y = MatMul(p, v)
+    }"""
+    model, keys = parse(text, seen=np.arange(4) < 3, low=np.float32("-inf")), normal(1, 3, 4)
+    keys[..., 3] = np.nan
+    assert_agrees(session(model), model, [{"q": normal(1, 2, 3), "k": keys, "v": normal(1, 4, 3)}])

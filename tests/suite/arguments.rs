@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use streamexec::ErrorKind::{Busy, InvalidArgument};
 use streamexec::host::Closures;
-use streamexec::{Arg, Grid, Result};
+use streamexec::{Arg, Claims, Grid, Result};
 
 use crate::support::assert_error;
 
@@ -55,5 +55,26 @@ fn a_frozen_or_mapped_argument_is_named() -> Result<()> {
     assert_error(x.map().and_then(|_guard| launch()), Busy, &["idle", "argument 0 (`x`)", "guard"]);
     y.freeze()?;
     assert_error(launch(), InvalidArgument, &["idle", "argument 1 (`y`)", "frozen"]);
+    stream.synchronize()
+}
+
+#[test]
+fn untyped_bytes_suit_any_pointer_and_claims_keep_their_unit() -> Result<()> {
+    let stream = streamexec::open("host")?.stream()?;
+    let idle = Closures::new().kernel("idle(f64 *x)", |_| Ok(()));
+    // SAFETY: the kernel does nothing.
+    let idle = unsafe { stream.executor().compile(idle) }?.kernel("idle")?;
+    // SAFETY: as above.
+    let launch = |x: Arg<'_>| unsafe { stream.launch(&idle, Grid::groups(1), [x]) };
+    let bytes = stream.zeros::<u8>(32)?;
+    assert_error(launch(bytes.write()), InvalidArgument, &["`x`", "u8"]);
+    launch(bytes.write().untyped())?;
+    assert_error(launch(bytes.view(4..)?.write().untyped()), InvalidArgument, &["aligned"]);
+    assert_error(launch(bytes.cast::<f32>()?.write().untyped()), InvalidArgument, &["f32"]);
+
+    let (x, claims) = (bytes.cast::<f64>()?, Claims::new().write(2..3));
+    let claiming = || launch(x.write().claiming(&claims).untyped());
+    x.view(..2)?.map().and_then(|_guard| claiming())?;
+    assert_error(x.view(2..)?.map().and_then(|_guard| claiming()), Busy, &["guard"]);
     stream.synchronize()
 }

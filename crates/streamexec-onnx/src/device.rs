@@ -23,12 +23,12 @@ pub fn open(options: &Options) -> Result<Executor> {
 }
 
 /// A stream that is replaced when its work has failed, so that one failed run spoils no later one.
-pub struct Queue {
+pub struct StreamSlot {
     pub executor: Executor,
     stream: Mutex<Stream>,
 }
 
-impl Queue {
+impl StreamSlot {
     pub fn new(executor: &Executor) -> Result<Arc<Self>> {
         Ok(Arc::new(Self { executor: executor.clone(), stream: Mutex::new(executor.stream()?) }))
     }

@@ -101,6 +101,8 @@ pub fn check_large(executor: &Executor) -> Result<()> {
         [16, 131, 2100],
         [14, 2400, 9],
         [70, 65, 33],
+        [19, 200, 400],
+        [1000, 18, 5],
     ];
     for (sizes, turn) in shapes.into_iter().flat_map(|sizes| (0..4).map(move |turn| (sizes, turn)))
     {
@@ -190,6 +192,8 @@ impl Case {
             .with_leading(leading[0], leading[1], leading[2])
             .with_strides(strides[0], strides[1], strides[2]);
         gemm = if turn_a { gemm.transpose_a() } else { gemm };
+        // This compiles every kernel for a layout, so only some types ask for it.
+        gemm = if gap > 0 && size_of::<A>() + size_of::<B>() == 8 { gemm.any_size() } else { gemm };
         gemm = if turn_b { gemm.transpose_b() } else { gemm };
         let (a, b) = (stream.upload(&a)?.view(gap..)?, stream.upload(&b)?.view(gap..)?);
         let outputs = [stream.upload(&before)?, stream.upload(&before)?];

@@ -68,12 +68,12 @@ impl<'a> Arg<'a> {
         Self { passed: false, ..self }
     }
 
-    /// Lets a buffer suit a pointer to any type for which it is aligned, as a runtime with dynamic
-    /// types needs. Other arguments stay as they are.
+    /// Lets a buffer of bytes suit a pointer to any type for which it is aligned, as a runtime with
+    /// dynamic types needs. One kind of float still never passes for another.
     #[must_use]
     pub fn untyped(mut self) -> Self {
-        if let Kind::Buffer { element, describe, .. } = &mut self.kind {
-            (*element, *describe) = (None, Element::of::<[u8; 1]>);
+        if let Kind::Buffer { element, .. } = &mut self.kind {
+            *element = None;
         }
         self
     }

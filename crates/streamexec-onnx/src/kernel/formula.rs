@@ -1,6 +1,6 @@
 //! Writes an expression as C statements, one for each of its terms.
 //!
-//! Nothing of the model reaches the text but the bits of its constants.
+//! Nothing of the model reaches the text but the numbers in its attributes.
 
 use std::collections::HashMap;
 
@@ -9,6 +9,7 @@ use crate::tensor::{Expression, Number, Primitive, Storage, Tensor, Type, View};
 /// Past these, an expression is computed rather than grown. They leave room for one more operator.
 const MOST_TERMS: usize = 64;
 const MOST_OPERANDS: usize = 5;
+const MOST_SCALARS: usize = 10;
 
 /// A view that a kernel reads, and the size and stride of each of its lookups.
 pub struct Operand {
@@ -66,7 +67,8 @@ fn counts(terms: &[Tensor]) -> [usize; 3] {
 
 pub fn is_worth_fusing(tensor: &Tensor) -> bool {
     let terms = tensor.terms();
-    terms.len() <= MOST_TERMS && counts(&terms)[0] <= MOST_OPERANDS
+    let [operands, _, scalars] = counts(&terms);
+    terms.len() <= MOST_TERMS && operands <= MOST_OPERANDS && scalars <= MOST_SCALARS
 }
 
 /// At most how many its kernel has.
@@ -121,7 +123,8 @@ impl Body {
         let own = self.operands.len();
         let mut place = format!("AT{own}");
         for (at, index) in indices.iter().enumerate() {
-            place += &format!(" + clamped_index({index}, x{own}_len{at}) * x{own}_apart{at}");
+            place +=
+                &format!(" + clamped_index({index}, x{own}_len{at}) * x{own}_lookup_stride{at}");
             self.add_word("gather".into());
         }
         if has_buffer { loaded(view.ty, &format!("x{own}[{place}]")) } else { place }
@@ -174,8 +177,8 @@ fn applied(primitive: Primitive, wide: Type, names: &[String]) -> String {
         Primitive::Sub => wrapping('-'),
         Primitive::Mul => wrapping('*'),
         Primitive::Div if wide == Type::F32 => format!("{a} / {b}"),
-        Primitive::Div => format!("quotient({a}, {b})"),
-        Primitive::Rem => format!("rest({a}, {b})"),
+        Primitive::Div => format!("safe_quotient({a}, {b})"),
+        Primitive::Rem => format!("safe_remainder({a}, {b})"),
         Primitive::Pow => format!("powf({a}, {b})"),
         Primitive::Max if wide != Type::F32 => format!("MAX({a}, {b})"),
         Primitive::Min if wide != Type::F32 => format!("MIN({a}, {b})"),

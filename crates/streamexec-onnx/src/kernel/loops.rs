@@ -6,6 +6,8 @@ use crate::tensor::View;
 
 /// A shorter row would leave most of a vector, or of a warp, idle.
 const SHORT_ROW: usize = 8;
+/// An axis this long makes a better row than a short one, whatever its strides.
+const LONG_AXIS: usize = 64;
 
 /// Each axis has its size, and the stride of each operand. The last is that of the rows.
 pub struct Loops(Vec<(usize, Vec<i64>)>);
@@ -32,8 +34,7 @@ impl Loops {
             (None, 0) => free.push((1, Vec::from_iter(views.iter().map(last_stride)))),
             (None, rank) if free[rank - 1].0 < SHORT_ROW => {
                 let longest = (0..rank).max_by_key(|at| free[*at].0).unwrap_or(0);
-                // Short rows of short axes, as in a first run with one token, keep their usual order.
-                if free[longest].0 >= SHORT_ROW * SHORT_ROW {
+                if free[longest].0 >= LONG_AXIS {
                     free[longest..].rotate_left(1);
                 }
             }

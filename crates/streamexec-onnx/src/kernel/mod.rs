@@ -62,8 +62,9 @@ const LEAST_RANK: usize = 4;
 /// That of every plain copy whose axes can be merged into so few.
 const COPY_RANK: usize = 6;
 const MOST_PARAMETERS: usize = 64;
-/// The most elements of a row that a team stores: on a CPU, and elsewhere.
-const CHUNK: [usize; 2] = [4096, 256];
+/// The most elements of a row that a team stores.
+const CPU_CHUNK: usize = 4096;
+const GPU_CHUNK: usize = 256;
 /// That for a row whose elements lie a cache line apart, as in a transpose. The next tasks have the same
 /// part of the next rows, and find those lines still there.
 const SCATTERED_CHUNK: usize = 32;
@@ -80,18 +81,18 @@ struct Outline {
     body: formula::Body,
 }
 
-/// For each operand, the output first, whether the fast loop steps through it or stays on one element.
-type Steps = Vec<bool>;
+/// For each operand, the output first, whether its stride in the fast loop is 1 rather than 0.
+type UnitStrides = Vec<bool>;
 
 /// A device's kernels, which its sessions share.
 #[derive(Default)]
-struct Compiled(Mutex<HashMap<(Outline, Steps), Kernel>>);
+struct Compiled(Mutex<HashMap<(Outline, UnitStrides), Kernel>>);
 
 /// The kernels of one node.
 #[derive(Default)]
-pub struct Kernels(Mutex<HashMap<Outline, (Steps, Kernel)>>);
+pub struct Kernels(Mutex<HashMap<Outline, (UnitStrides, Kernel)>>);
 
-fn compile(executor: &Executor, key: (Outline, Steps)) -> Result<Kernel> {
+fn compile(executor: &Executor, key: (Outline, UnitStrides)) -> Result<Kernel> {
     let compiled: Arc<Compiled> = executor.lasting_resource(|_| Ok(Compiled::default()))?;
     if let Some(known) = compiled.0.lock().get(&key) {
         return Ok(known.clone());
@@ -149,8 +150,8 @@ impl Launcher<'_> {
         };
         let loops = loops.padded(rank);
         let outline = Outline { sink, rank, ty: output.ty, body: formula.body.clone() };
-        let first_steps = loops.row_strides().map(|stride| is_copy || stride != 0).collect();
-        let (steps, kernel) = self.kernel(outline, first_steps)?;
+        let first_strides = loops.row_strides().map(|stride| is_copy || stride != 0).collect();
+        let (is_unit, kernel) = self.kernel(outline, first_strides)?;
         if output.len() == 0 {
             return Ok(());
         }
@@ -159,7 +160,10 @@ impl Launcher<'_> {
         let lookups =
             [&[][..]].into_iter().chain(formula.operands.iter().map(|it| &it.lookups[..]));
         let is_fast = loops.row_len() == 1
-            || loops.row_strides().zip(&steps).all(|(stride, steps)| stride == i64::from(*steps));
+            || loops
+                .row_strides()
+                .zip(&is_unit)
+                .all(|(stride, is_unit)| stride == i64::from(*is_unit));
         let (chunk, groups) = self.shares(sink, &loops);
         let mut args = vec![Arg::from(i32::from(is_fast)), chunk.into()];
         args.extend(loops.sizes().map(Arg::from));
@@ -184,26 +188,27 @@ impl Launcher<'_> {
         Ok(unsafe { self.stream.launch(&kernel, Grid::groups(groups), args) }?)
     }
 
-    fn kernel(&self, outline: Outline, steps: Steps) -> Result<(Steps, Kernel)> {
+    fn kernel(&self, outline: Outline, is_unit: UnitStrides) -> Result<(UnitStrides, Kernel)> {
         if let Some(known) = self.kernels.0.lock().get(&outline) {
             return Ok(known.clone());
         }
-        let kernel = compile(self.stream.executor(), (outline.clone(), steps.clone()))?;
-        Ok(self.kernels.0.lock().entry(outline).or_insert((steps, kernel)).clone())
+        let kernel = compile(self.stream.executor(), (outline.clone(), is_unit.clone()))?;
+        Ok(self.kernels.0.lock().entry(outline).or_insert((is_unit, kernel)).clone())
     }
 
     /// How much of a row a task has, and how many groups share the tasks.
     fn shares(&self, sink: Sink, loops: &Loops) -> (usize, usize) {
         let device = self.stream.executor().description();
-        let (kind, len) = (usize::from(device.kind != DeviceKind::Cpu), loops.row_len());
+        let (is_cpu, len) = (device.kind == DeviceKind::Cpu, loops.row_len());
         let is_scattered = loops.row_strides().any(|stride| stride.abs() >= SCATTERED_STRIDE);
         let chunk = match sink {
-            Sink::Store => len.min(if is_scattered { SCATTERED_CHUNK } else { CHUNK[kind] }),
+            Sink::Store if is_scattered => len.min(SCATTERED_CHUNK),
+            Sink::Store => len.min(if is_cpu { CPU_CHUNK } else { GPU_CHUNK }),
             _ => len,
         };
         let tasks = loops.sizes().product::<usize>() / len * len.div_ceil(chunk);
         // A GPU's group has eight teams.
-        let per_group = if kind == 0 { GROUP_ELEMENTS.div_ceil(chunk) } else { 8 };
+        let per_group = if is_cpu { GROUP_ELEMENTS.div_ceil(chunk) } else { 8 };
         let most = device.limits.max_groups[0].clamp(1, 1 << 20);
         (chunk, tasks.div_ceil(per_group).min(most as usize))
     }

@@ -15,8 +15,8 @@ HELPER i64 clamped_index(i64 index, i64 len) {
 }
 
 /* C leaves each of these undefined for some arguments, and a CPU traps on some. */
-HELPER i64 quotient(i64 a, i64 b) { return b == 0 ? 0 : b == -1 ? (i64)(0 - (u64)a) : a / b; }
-HELPER i64 rest(i64 a, i64 b) { return b == 0 || b == -1 ? 0 : a % b; }
+HELPER i64 safe_quotient(i64 a, i64 b) { return b == 0 ? 0 : b == -1 ? (i64)(0 - (u64)a) : a / b; }
+HELPER i64 safe_remainder(i64 a, i64 b) { return b == 0 || b == -1 ? 0 : a % b; }
 HELPER i32 saturated_i32(float x) {
     return x != x ? 0 : x >= 2147483648.0f ? 0x7fffffff : (i32)MAX(x, -2147483648.0f);
 }

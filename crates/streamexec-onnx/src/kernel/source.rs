@@ -7,11 +7,11 @@ use crate::tensor::Type;
 const MOST_WORDS: usize = 5;
 
 /// The kernel's name, and its source.
-pub fn write(outline: &Outline, steps: &[bool]) -> (String, String) {
+pub fn write(outline: &Outline, is_unit: &[bool]) -> (String, String) {
     let last = outline.rank - 1;
     let rows = joined((0..last).map(|axis| format!("n{axis}")), " * ");
     let (name, parameters) = (name(outline), parameters(outline));
-    let [fast, general] = [Some(steps), None].map(|steps| tasks(outline, steps));
+    let [fast, general] = [Some(is_unit), None].map(|is_unit| tasks(outline, is_unit));
     let text = format!(
         "{}\nKERNEL void {name}({parameters}) {{\n\
          i64 rows = {rows}, tasks = rows * ((n{last} + chunk - 1) / chunk);\n\
@@ -53,14 +53,16 @@ fn parameters(Outline { rank, ty, body, .. }: &Outline) -> String {
         }));
         all.extend((0..*rank).map(|axis| format!("i64 x{own}_stride{axis}")));
         all.push(format!("i64 x{own}_offset"));
-        all.extend((0..*lookups).map(|at| format!("i64 x{own}_len{at}, i64 x{own}_apart{at}")));
+        all.extend(
+            (0..*lookups).map(|at| format!("i64 x{own}_len{at}, i64 x{own}_lookup_stride{at}")),
+        );
     }
     all.extend(body.scalars.iter().enumerate().map(|(at, ty)| format!("{ty} s{at}")));
     all.join(", ")
 }
 
-/// The loop over a group's tasks: the fast one for these steps, or else the one for any strides.
-fn tasks(outline: &Outline, steps: Option<&[bool]>) -> String {
+/// The loop over a group's tasks: the fast one for these strides of 1 and 0, or else the one for any strides.
+fn tasks(outline: &Outline, is_unit: Option<&[bool]>) -> String {
     let (last, body) = (outline.rank - 1, &outline.body);
     let mut text = format!(
         "FOR_TEAMS(task, FIRST_TASK(GROUP_X), FIRST_TASK(GROUP_X + 1)) {{\n\
@@ -71,14 +73,14 @@ fn tasks(outline: &Outline, steps: Option<&[bool]>) -> String {
     for own in 0..=body.operands.len() {
         let start = joined((0..last).map(|axis| format!("i{axis} * x{own}_stride{axis}")), " + ");
         text += &format!("i64 start{own} = x{own}_offset + {start};\n");
-        places.push(match steps.map(|steps| steps[own]) {
+        places.push(match is_unit.map(|is_unit| is_unit[own]) {
             Some(true) => format!("start{own} + i"),
             Some(false) => format!("start{own}"),
             None => format!("start{own} + i * x{own}_stride{last}"),
         });
     }
     // What is the same along the row is computed before it.
-    let moving = (0..places.len()).filter(|own| steps.is_none_or(|steps| steps[*own]));
+    let moving = (0..places.len()).filter(|own| is_unit.is_none_or(|is_unit| is_unit[*own]));
     let (moving, mut turn) = (moving.fold(0, |bits, own| bits | 1 << own), String::new());
     for (at, statement) in body.statements.iter().enumerate() {
         let value = (places.iter().enumerate().rev())

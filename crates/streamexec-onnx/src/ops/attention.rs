@@ -37,13 +37,13 @@ pub struct Heads {
     pub mask: Option<Tensor>,
     pub scale: Option<f32>,
     /// The keys before the first query's own, if it is causal.
-    pub earlier: Option<usize>,
+    pub causal_offset: Option<usize>,
 }
 
 /// In the result's memory, heads lie within tokens. That is how the next layer takes them.
 pub fn attend(
     c: &Context<'_>,
-    Heads { tensors: [q, k, v], mask, scale, earlier }: Heads,
+    Heads { tensors: [q, k, v], mask, scale, causal_offset }: Heads,
 ) -> Result<View> {
     let [batch, heads, queries, features] = sizes("the tensor of queries", q.shape())?;
     let [_, kv_heads, keys, value_features] = sizes("the tensor of values", v.shape())?;
@@ -60,7 +60,7 @@ pub fn attend(
         .with_value_features(value_features)
         .with_strides(of_q, of_k, of_v, of_y);
     attention = scale.map_or(attention, |scale| attention.with_scale(scale));
-    attention = earlier.map_or(attention, |earlier| attention.causal(earlier));
+    attention = causal_offset.map_or(attention, |causal_offset| attention.causal(causal_offset));
 
     let rows = |mask: Tensor| -> Result<_> {
         let spread = c.view(&mask)?.expanded(&[batch, heads, queries, keys])?;
@@ -131,23 +131,24 @@ fn attention(c: &Call<'_>) -> Result<Vec<Tensor>> {
         mask => mask.cloned(),
     };
     let scale = c.node.numbers("scale").map(|_| c.node.float("scale", 1.0));
-    let earlier = c.node.flag("is_causal").then(|| c.optional(4).map_or(0, |past| past.shape()[2]));
-    let y = attend(c, Heads { tensors: [q, k.clone(), v.clone()], mask, scale, earlier })?;
+    let causal_offset =
+        c.node.flag("is_causal").then(|| c.optional(4).map_or(0, |past| past.shape()[2]));
+    let y = attend(c, Heads { tensors: [q, k.clone(), v.clone()], mask, scale, causal_offset })?;
     Ok(vec![join_heads(c, y)?.into(), k, v])
 }
 
 fn rotary_embedding(c: &Call<'_>) -> Result<Vec<Tensor>> {
     let x = split_heads(c, 0, "num_heads")?;
     let [batch, heads, tokens, features] = sizes("the input", &x.shape)?;
-    let turned = match size_of_axis(c.node.int("rotary_embedding_dim", 0))? {
+    let rotary_dim = match size_of_axis(c.node.int("rotary_embedding_dim", 0))? {
         0 => features,
         some => some,
     };
     ensure!(
-        turned <= features && turned.is_multiple_of(2),
-        "{turned} of {features} features cannot be rotated"
+        rotary_dim <= features && rotary_dim.is_multiple_of(2),
+        "{rotary_dim} of {features} features cannot be rotated"
     );
-    let half = turned / 2;
+    let half = rotary_dim / 2;
     let angles = |at| -> Result<Tensor> {
         let mut table = c.view_of(at)?;
         if let Some(positions) = c.optional(3) {
@@ -171,7 +172,7 @@ fn rotary_embedding(c: &Call<'_>) -> Result<Vec<Tensor>> {
     for (result, target) in [&a * &cos - &b * &sin, a * sin + b * cos].iter().zip(halves(&y)) {
         c.store(&result.cast(x.ty), &target)?;
     }
-    let rest = |view: &View| view.sliced(3, turned, features - turned, 1);
+    let rest = |view: &View| view.sliced(3, rotary_dim, features - rotary_dim, 1);
     c.store(&rest(&x).into(), &rest(&y))?;
     one(join_heads(c, y)?)
 }

@@ -110,14 +110,15 @@ fn pad(c: &Call<'_>) -> Result<Vec<Tensor>> {
             one(padded(c, &view.into(), &margins, &value)?)
         }
         mode => {
-            let mut result = Tensor::from(view);
-            for (axis, margin) in
-                margins.into_iter().enumerate().filter(|(_, both)| *both != [0; 2])
-            {
-                let sources = sources(mode, result.shape()[axis], margin)?;
-                result = gather(c, &c.view(&result)?, axis, &sources)?;
+            // Pads that vary may all be 0 in a first run, which still has to compile the kernel.
+            let is_unpadded = margins.iter().all(|both| *both == [0; 2]);
+            for (axis, margin) in margins.into_iter().enumerate() {
+                if margin != [0; 2] || (is_unpadded && axis == rank - 1) {
+                    let sources = sources(mode, view.shape[axis], margin)?;
+                    view = c.view(&gather(c, &view, axis, &sources)?)?;
+                }
             }
-            one(result)
+            one(view)
         }
     }
 }

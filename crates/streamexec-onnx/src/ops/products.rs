@@ -91,23 +91,24 @@ impl Matrices {
     /// It copies them only if BLAS could not follow their strides.
     fn of(c: &Context<'_>, view: &View, batch: &[usize]) -> Result<Self> {
         let all = view.expanded(&[batch, &view.shape[view.shape.len() - 2..]].concat())?;
-        let (view, bytes) = c.operand(&all.into(), |view| Layout::of(view).is_some())?;
-        Ok(Self { bytes, layout: Layout::of(&view).unwrap_or_default() })
+        // A copy keeps their orientation, so that the same kernels serve with and without one.
+        let last = all.shape.len() - 1;
+        let is_transposed = all.strides[last - 1] == 1 && all.strides[last] > 1;
+        let by_rows = |view: View| if is_transposed { view.swapped(last - 1, last) } else { view };
+        let (view, bytes) = c.operand(&by_rows(all).into(), |view| Layout::of(view).is_some())?;
+        let layout = Layout::of(&view).unwrap_or_default();
+        Ok(Self { bytes, layout: Layout { is_transposed, ..layout } })
     }
 }
 
 impl Layout {
+    /// That of matrices which are stored row by row.
     fn of(view: &View) -> Option<Self> {
         let axes = Vec::from_iter(view.axes());
-        let (batch, [(rows, down), (columns, along)]) = axes.split_last_chunk()?;
+        let (batch, [(_, down), (columns, along)]) = axes.split_last_chunk()?;
         let batch = view.with_axes(batch.iter().copied());
         let stride = batch.reshaped(&[batch.len()])?.strides[0] as usize;
-        let layout =
-            |is_transposed, leading: i64| Self { is_transposed, leading: leading as usize, stride };
-        match (*down, *along) {
-            (down, 1) if down >= *columns as i64 => Some(layout(false, down)),
-            (1, along) if along >= *rows as i64 => Some(layout(true, along)),
-            _ => None,
-        }
+        let is_by_rows = *along == 1 && *down >= *columns as i64;
+        is_by_rows.then_some(Self { is_transposed: false, leading: *down as usize, stride })
     }
 }

@@ -99,9 +99,9 @@ fn index_of_largest(c: &Call<'_>, x: &Tensor) -> Result<Vec<Tensor>> {
     let is_top = x.equals(largest(c, x, &[axis])?) | x.is_nan();
     let at = Tensor::from(View::positions(x.shape()[axis])?.followed_by(x.rank() - 1 - axis));
     // The first index is the largest one in reverse.
-    let turned = |at: &Tensor| if c.node.flag("select_last_index") { at.clone() } else { -at };
-    let found = c.reduce(Max, &is_top.select(&turned(&at), f32::NEG_INFINITY), &[axis])?;
-    without_axes(c, &turned(&found), &[axis])
+    let signed = |at: &Tensor| if c.node.flag("select_last_index") { at.clone() } else { -at };
+    let found = c.reduce(Max, &is_top.select(&signed(&at), f32::NEG_INFINITY), &[axis])?;
+    without_axes(c, &signed(&found), &[axis])
 }
 
 fn running_sum(c: &Call<'_>) -> Result<Vec<Tensor>> {

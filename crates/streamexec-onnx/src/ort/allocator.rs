@@ -15,22 +15,22 @@ use streamexec::{Buffer, Options};
 use super::hand_over;
 use super::status::or_default;
 use super::sys::{ORT_API_VERSION, OrtAllocator, OrtMemoryInfo};
-use crate::device::{self, Queue};
-use crate::run::with_room;
+use crate::device::{self, StreamSlot};
+use crate::run::retry_when_full;
 
 const FIRST_ADDRESS: usize = 1 << 62;
 /// The addresses of each buffer.
 const SPAN: usize = 1 << 40;
 
-/// A buffer, and a queue of its device.
-pub type Allocation = (Buffer<u8>, Arc<Queue>);
+/// A buffer, and a stream of its device.
+pub type Allocation = (Buffer<u8>, Arc<StreamSlot>);
 
-struct Slots {
+struct Ranges {
     all: Vec<Option<Allocation>>,
     free: Vec<usize>,
 }
 
-static SLOTS: Mutex<Slots> = Mutex::new(Slots { all: Vec::new(), free: Vec::new() });
+static RANGES: Mutex<Ranges> = Mutex::new(Ranges { all: Vec::new(), free: Vec::new() });
 
 thread_local! {
     /// `Alloc` can only return null. The runtime then hands us that tensor, and we report this.
@@ -45,10 +45,10 @@ pub fn find(address: usize, len: usize) -> Result<Option<Allocation>> {
             .unwrap_or_else(|| anyhow!("a tensor of {len} bytes has no memory")));
     }
     let Some(past_first) = address.checked_sub(FIRST_ADDRESS) else { return Ok(None) };
-    let (slot, offset) = (past_first / SPAN, past_first % SPAN);
-    let (buffer, queue) =
-        SLOTS.lock().all.get(slot).cloned().flatten().context("a tensor has been freed")?;
-    Ok(Some((buffer.view(offset..offset.saturating_add(len))?, queue)))
+    let (range, offset) = (past_first / SPAN, past_first % SPAN);
+    let (buffer, slot) =
+        RANGES.lock().all.get(range).cloned().flatten().context("a tensor has been freed")?;
+    Ok(Some((buffer.view(offset..offset.saturating_add(len))?, slot)))
 }
 
 #[repr(C)]
@@ -56,12 +56,12 @@ pub struct Allocator {
     table: OrtAllocator,
     info: *const OrtMemoryInfo,
     /// The runtime makes an allocator of its own when it loads us. That opens `auto` at its first use.
-    queue: Mutex<Option<Arc<Queue>>>,
+    slot: Mutex<Option<Arc<StreamSlot>>>,
 }
 
 impl Allocator {
     /// `info` is the factory's, which outlives it.
-    pub fn create(info: *const OrtMemoryInfo, queue: Option<Arc<Queue>>) -> *mut OrtAllocator {
+    pub fn create(info: *const OrtMemoryInfo, slot: Option<Arc<StreamSlot>>) -> *mut OrtAllocator {
         let table = OrtAllocator {
             version: ORT_API_VERSION,
             Alloc: Some(alloc),
@@ -70,29 +70,29 @@ impl Allocator {
             Reserve: Some(alloc),
             ..Default::default()
         };
-        hand_over(Self { table, info, queue: Mutex::new(queue) })
+        hand_over(Self { table, info, slot: Mutex::new(slot) })
     }
 
-    fn queue(&self) -> Result<Arc<Queue>> {
-        match &mut *self.queue.lock() {
+    fn slot(&self) -> Result<Arc<StreamSlot>> {
+        match &mut *self.slot.lock() {
             Some(known) => Ok(known.clone()),
-            none => Ok(none.insert(Queue::new(&device::open(&Options::new())?)?).clone()),
+            none => Ok(none.insert(StreamSlot::new(&device::open(&Options::new())?)?).clone()),
         }
     }
 
     fn alloc(&self, bytes: usize) -> Result<usize> {
-        let queue = self.queue()?;
-        let buffer = with_room(|| Ok(queue.executor.alloc(bytes)?))?;
-        let mut slots = SLOTS.lock();
-        let slot = slots.free.pop().unwrap_or(slots.all.len());
+        let slot = self.slot()?;
+        let buffer = retry_when_full(|| Ok(slot.executor.alloc(bytes)?))?;
+        let mut ranges = RANGES.lock();
+        let range = ranges.free.pop().unwrap_or(ranges.all.len());
         ensure!(
-            bytes < SPAN && slot < FIRST_ADDRESS / SPAN,
+            bytes < SPAN && range < FIRST_ADDRESS / SPAN,
             "there are no addresses left for {bytes} bytes"
         );
-        let len = slots.all.len().max(slot + 1);
-        slots.all.resize(len, None);
-        slots.all[slot] = Some((buffer, queue));
-        Ok(FIRST_ADDRESS + slot * SPAN)
+        let len = ranges.all.len().max(range + 1);
+        ranges.all.resize(len, None);
+        ranges.all[range] = Some((buffer, slot));
+        Ok(FIRST_ADDRESS + range * SPAN)
     }
 }
 
@@ -107,11 +107,11 @@ unsafe extern "C" fn alloc(this: *mut OrtAllocator, bytes: usize) -> *mut c_void
 
 unsafe extern "C" fn free(_: *mut OrtAllocator, address: *mut c_void) {
     or_default(|| {
-        let slot = address.addr().checked_sub(FIRST_ADDRESS).context("null")? / SPAN;
-        let mut slots = SLOTS.lock();
-        let freed = slots.all.get_mut(slot).and_then(Option::take).context("freed twice")?;
-        slots.free.push(slot);
-        drop((slots, freed));
+        let range = address.addr().checked_sub(FIRST_ADDRESS).context("null")? / SPAN;
+        let mut ranges = RANGES.lock();
+        let freed = ranges.all.get_mut(range).and_then(Option::take).context("freed twice")?;
+        ranges.free.push(range);
+        drop((ranges, freed));
         Ok(())
     });
 }

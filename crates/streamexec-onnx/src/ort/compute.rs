@@ -10,7 +10,7 @@ use super::status::{report, result};
 use super::sys::*;
 use super::value::{self, Target};
 use super::{hand_over, stream};
-use crate::device::Queue;
+use crate::device::StreamSlot;
 use crate::run::{Place, Subgraph};
 
 #[repr(C)]
@@ -18,7 +18,7 @@ pub struct Compute {
     table: OrtNodeComputeInfo,
     subgraph: Subgraph,
     /// For runs to which the runtime gives no stream.
-    queue: Arc<Queue>,
+    slot: Arc<StreamSlot>,
 }
 
 /// Concurrent runs share it.
@@ -28,21 +28,21 @@ const _: fn() = || {
 };
 
 impl Compute {
-    pub fn create(subgraph: Subgraph, queue: Arc<Queue>) -> *mut OrtNodeComputeInfo {
+    pub fn create(subgraph: Subgraph, slot: Arc<StreamSlot>) -> *mut OrtNodeComputeInfo {
         let table = OrtNodeComputeInfo {
             ort_version_supported: ORT_API_VERSION,
             CreateState: Some(create_state),
             Compute: Some(compute),
             ReleaseState: Some(release_state),
         };
-        hand_over(Self { table, subgraph, queue })
+        hand_over(Self { table, subgraph, slot })
     }
 
     unsafe fn run(&self, context: *mut OrtKernelContext) -> Result<()> {
         // SAFETY: the caller's promise.
         let handle =
             unsafe { result(|out| (api().KernelContext_GetGPUComputeStream)(context, out)) }?;
-        let queue = stream::choose(stream::by_handle(handle), &self.queue);
+        let slot = stream::choose(stream::by_handle(handle), &self.slot);
         let mut inputs = Vec::new();
         for (at, declared) in self.subgraph.inputs().iter().enumerate() {
             // SAFETY: the context has the subgraph's inputs, which outlive this call.
@@ -54,7 +54,7 @@ impl Compute {
             };
             inputs.push(input.with_context(|| format!("input {:?}", declared.name))?);
         }
-        self.subgraph.run(&queue.stream()?, &inputs, &|at, shape, bytes: &Buffer<u8>| {
+        self.subgraph.run(&slot.stream()?, &inputs, &|at, shape, bytes: &Buffer<u8>| {
             let shape = Vec::from_iter(shape.iter().map(|size| *size as i64));
             // SAFETY: the output is ours to write until we return.
             let target = unsafe {
@@ -64,7 +64,7 @@ impl Compute {
                 ensure!(!tensor.is_null(), "the runtime has no tensor for its output");
                 Target::of(tensor)?
             };
-            target.write(&Place::Device(bytes.clone()), &queue)
+            target.write(&Place::Device(bytes.clone()), &slot)
         })
     }
 }

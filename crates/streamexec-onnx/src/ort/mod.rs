@@ -28,6 +28,7 @@ fn hand_over<Object, Table>(object: Object) -> *mut Table {
 unsafe extern "C" fn release<Object, Table>(table: *mut Table) {
     if !table.is_null() {
         // SAFETY: the runtime releases each object once, after its last use.
-        status::or_default(|| Ok(drop(unsafe { Box::from_raw(table.cast::<Object>()) })));
+        let object = unsafe { Box::from_raw(table.cast::<Object>()) };
+        _ = streamexec::Error::catch_panic(|| drop(object));
     }
 }

@@ -12,7 +12,7 @@ use super::reader::{Reader, initializer};
 use super::status::{array, check, report};
 use super::sys::*;
 use super::{factory, hand_over, release, stream, value};
-use crate::device::Queue;
+use crate::device::StreamSlot;
 use crate::model::partition;
 use crate::ops;
 use crate::run::{Program, Subgraph, weights};
@@ -21,7 +21,7 @@ use crate::tensor::View;
 #[repr(C)]
 pub struct Provider {
     table: OrtEp,
-    queue: Arc<Queue>,
+    slot: Arc<StreamSlot>,
     memory: *const OrtMemoryInfo,
 }
 
@@ -37,7 +37,7 @@ impl Provider {
             CreateSyncStreamForDevice: Some(create_stream),
             ..Default::default()
         };
-        Ok(hand_over(Self { table, queue: Queue::new(executor)?, memory }))
+        Ok(hand_over(Self { table, slot: StreamSlot::new(executor)?, memory }))
     }
 
     /// `shared` has the weights of the graph's other subgraphs, by name.
@@ -50,7 +50,7 @@ impl Provider {
         let mut reader = Reader::default();
         // SAFETY: the caller's promise.
         let ((_, nodes), fused) = unsafe { (reader.graph(graph)?, reader.node(fused)?) };
-        let (stream, right_sides) = (self.queue.stream()?, weights::right_sides(&nodes));
+        let (stream, right_sides) = (self.slot.stream()?, weights::right_sides(&nodes));
         let mut weights = HashMap::new();
         for (name, value, info) in reader.constants() {
             if !shared.contains_key(name) {
@@ -74,7 +74,7 @@ impl Provider {
         let [Some(inputs), Some(outputs)] = ends else {
             anyhow::bail!("a subgraph has an unnamed input or output")
         };
-        Subgraph::new(&self.queue.executor, Program::new(nodes, [inputs, outputs], weights)?)
+        Subgraph::new(&self.slot.executor, Program::new(nodes, [inputs, outputs], weights)?)
     }
 }
 
@@ -118,7 +118,7 @@ unsafe extern "C" fn compile(
         let prepared =
             (0..count).map(|at| this.prepare(*graphs.add(at), *fused.add(at), &mut weights));
         for (at, subgraph) in prepared.collect::<Result<Vec<_>>>()?.into_iter().enumerate() {
-            *computes.add(at) = Compute::create(subgraph, this.queue.clone());
+            *computes.add(at) = Compute::create(subgraph, this.slot.clone());
         }
         Ok(())
     })
@@ -141,7 +141,7 @@ unsafe extern "C" fn create_allocator(
     // SAFETY: it is a provider of ours.
     unsafe {
         let this = &*this.cast::<Provider>();
-        *out = Allocator::create(this.memory, Some(this.queue.clone()));
+        *out = Allocator::create(this.memory, Some(this.slot.clone()));
     }
     std::ptr::null_mut()
 }
@@ -154,6 +154,6 @@ unsafe extern "C" fn create_stream(
     // SAFETY: it is a provider of ours.
     report(|| unsafe {
         let this = &*this.cast::<Provider>();
-        stream::create(&this.queue.executor).map(|made| *out = made)
+        stream::create(&this.slot.executor).map(|made| *out = made)
     })
 }

@@ -11,21 +11,21 @@ use streamexec::{Event, Executor};
 use super::status::report;
 use super::sys::*;
 use super::{hand_over, release};
-use crate::device::Queue;
+use crate::device::StreamSlot;
 
 /// By their handles. The runtime may also show us the handle of another provider's stream.
-static QUEUES: Mutex<BTreeMap<usize, Arc<Queue>>> = Mutex::new(BTreeMap::new());
+static BY_HANDLE: Mutex<BTreeMap<usize, Arc<StreamSlot>>> = Mutex::new(BTreeMap::new());
 
 #[repr(C)]
 struct SyncStream {
     table: OrtSyncStreamImpl,
-    queue: Arc<Queue>,
+    slot: Arc<StreamSlot>,
 }
 
 #[repr(C)]
 struct Notification {
     table: OrtSyncNotificationImpl,
-    queue: Arc<Queue>,
+    slot: Arc<StreamSlot>,
     event: Mutex<Option<Event>>,
 }
 
@@ -38,46 +38,46 @@ pub fn create(executor: &Executor) -> Result<*mut OrtSyncStreamImpl> {
         Flush: Some(flush),
         OnSessionRunEnd: Some(end_run),
     };
-    let queue = Queue::new(executor)?;
-    QUEUES.lock().insert(Arc::as_ptr(&queue).addr(), queue.clone());
-    Ok(hand_over(SyncStream { table, queue }))
+    let slot = StreamSlot::new(executor)?;
+    BY_HANDLE.lock().insert(Arc::as_ptr(&slot).addr(), slot.clone());
+    Ok(hand_over(SyncStream { table, slot }))
 }
 
 impl Drop for SyncStream {
     fn drop(&mut self) {
-        QUEUES.lock().remove(&Arc::as_ptr(&self.queue).addr());
+        BY_HANDLE.lock().remove(&Arc::as_ptr(&self.slot).addr());
     }
 }
 
-pub fn by_handle(handle: *mut c_void) -> Option<Arc<Queue>> {
-    QUEUES.lock().get(&handle.addr()).cloned()
+pub fn by_handle(handle: *mut c_void) -> Option<Arc<StreamSlot>> {
+    BY_HANDLE.lock().get(&handle.addr()).cloned()
 }
 
 /// The stream may be null.
-pub unsafe fn of(stream: *mut OrtSyncStream) -> Option<Arc<Queue>> {
+pub unsafe fn of(stream: *mut OrtSyncStream) -> Option<Arc<StreamSlot>> {
     // SAFETY: the caller's promise.
     (!stream.is_null()).then(|| by_handle(unsafe { (api().SyncStream_GetHandle)(stream) }))?
 }
 
 /// The runtime's choice, if it is of the right device. Buffers order their uses on any stream.
-pub fn choose(given: Option<Arc<Queue>>, own: &Arc<Queue>) -> Arc<Queue> {
-    let is_of_device = |given: &Arc<Queue>| given.executor.shares_context(&own.executor);
+pub fn choose(given: Option<Arc<StreamSlot>>, own: &Arc<StreamSlot>) -> Arc<StreamSlot> {
+    let is_of_device = |given: &Arc<StreamSlot>| given.executor.shares_context(&own.executor);
     given.filter(is_of_device).unwrap_or_else(|| own.clone())
 }
 
-unsafe fn queue_of<'a>(this: *mut OrtSyncStreamImpl) -> &'a Arc<Queue> {
+unsafe fn slot_of<'a>(this: *mut OrtSyncStreamImpl) -> &'a Arc<StreamSlot> {
     // SAFETY: it is a stream of ours.
-    unsafe { &(*this.cast::<SyncStream>()).queue }
+    unsafe { &(*this.cast::<SyncStream>()).slot }
 }
 
 unsafe extern "C" fn handle(this: *mut OrtSyncStreamImpl) -> *mut c_void {
     // SAFETY: it is a stream of ours.
-    Arc::as_ptr(unsafe { queue_of(this) }).cast_mut().cast()
+    Arc::as_ptr(unsafe { slot_of(this) }).cast_mut().cast()
 }
 
 unsafe extern "C" fn flush(this: *mut OrtSyncStreamImpl) -> Status {
     // SAFETY: it is a stream of ours.
-    report(|| unsafe { queue_of(this) }.synchronize())
+    report(|| unsafe { slot_of(this) }.synchronize())
 }
 
 unsafe extern "C" fn end_run(_: *mut OrtSyncStreamImpl) -> Status {
@@ -97,11 +97,8 @@ unsafe extern "C" fn create_notification(
     };
     // SAFETY: it is a stream of ours.
     unsafe {
-        *out = hand_over(Notification {
-            table,
-            queue: queue_of(this).clone(),
-            event: Mutex::default(),
-        })
+        *out =
+            hand_over(Notification { table, slot: slot_of(this).clone(), event: Mutex::default() })
     };
     std::ptr::null_mut()
 }
@@ -113,7 +110,7 @@ unsafe extern "C" fn activate(this: *mut OrtSyncNotificationImpl) -> Status {
     // SAFETY: it is a notification of ours.
     let this = unsafe { &*this.cast::<Notification>() };
     report(|| {
-        *this.event.lock() = this.queue.stream().ok().and_then(|stream| stream.record().ok());
+        *this.event.lock() = this.slot.stream().ok().and_then(|stream| stream.record().ok());
         Ok(())
     })
 }
@@ -123,10 +120,10 @@ unsafe extern "C" fn wait_on_device(
     consumer: *mut OrtSyncStream,
 ) -> Status {
     // SAFETY: it is a notification of ours, and a stream of the runtime.
-    let (event, queue) =
+    let (event, slot) =
         unsafe { ((*this.cast::<Notification>()).event.lock().clone(), of(consumer)) };
     report(|| {
-        _ = event.map(|event| match queue.and_then(|queue| queue.stream().ok()) {
+        _ = event.map(|event| match slot.and_then(|slot| slot.stream().ok()) {
             Some(stream) => stream.wait(&event),
             None => event.wait(),
         });

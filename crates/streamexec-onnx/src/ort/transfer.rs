@@ -51,9 +51,9 @@ unsafe fn copy(
     on: Option<*mut OrtSyncStream>,
 ) -> Result<()> {
     // SAFETY: the caller's promise.
-    let ((source, queue), target, given) =
+    let ((source, slot), target, given) =
         unsafe { (value::source(source)?, Target::of(target)?, on.and_then(|on| stream::of(on))) };
-    match (&queue, &target) {
+    match (&slot, &target) {
         (_, Target::Host(_, 0)) => Ok(()),
         (Some(own), _) | (None, Target::Device(_, own)) => {
             target.write(&source, &stream::choose(given, own))

@@ -11,18 +11,21 @@ use streamexec::Buffer;
 use super::allocator;
 use super::status::{array, check, result};
 use super::sys::{OrtValue, api};
-use crate::device::Queue;
+use crate::device::StreamSlot;
 use crate::run::{Input, Place};
 use crate::tensor::{Type, size_of_axis};
 
-/// Where it lies, and a queue of that device. Host memory is valid as long as the tensor.
-pub unsafe fn source<'a>(value: *const OrtValue) -> Result<(Place<&'a [u8]>, Option<Arc<Queue>>)> {
+/// Where a tensor lies, and a stream of that device.
+pub type Source<'a> = (Place<&'a [u8]>, Option<Arc<StreamSlot>>);
+
+/// Host memory is valid as long as the tensor.
+pub unsafe fn source<'a>(value: *const OrtValue) -> Result<Source<'a>> {
     // SAFETY: the caller's promise. An address that is not one of ours is the host's.
     unsafe {
         let len = result(|out| (api().GetTensorSizeInBytes)(value, out))?;
         let start = result(|out| (api().GetTensorData)(value, out))?;
         Ok(match allocator::find(start.addr(), len)? {
-            Some((buffer, queue)) => (Place::Device(buffer), Some(queue)),
+            Some((buffer, slot)) => (Place::Device(buffer), Some(slot)),
             None => (Place::Host(array(start.cast(), len)), None),
         })
     }
@@ -54,7 +57,7 @@ pub unsafe fn input<'a>(value: *const OrtValue) -> Result<Input<'a>> {
 pub enum Target {
     /// Its bytes may not be initialised.
     Host(*mut u8, usize),
-    Device(Buffer<u8>, Arc<Queue>),
+    Device(Buffer<u8>, Arc<StreamSlot>),
 }
 
 impl Target {
@@ -68,19 +71,18 @@ impl Target {
             )
         };
         let found = allocator::find(start.addr(), len)?;
-        Ok(found
-            .map_or(Self::Host(start.cast(), len), |(buffer, queue)| Self::Device(buffer, queue)))
+        Ok(found.map_or(Self::Host(start.cast(), len), |(buffer, slot)| Self::Device(buffer, slot)))
     }
 
-    /// `queue` must be of the source's device, unless that is the host.
-    pub fn write(&self, source: &Place<&[u8]>, queue: &Queue) -> Result<()> {
+    /// `slot` must be of the source's device, unless that is the host.
+    pub fn write(&self, source: &Place<&[u8]>, slot: &StreamSlot) -> Result<()> {
         match (source, self) {
             (_, Self::Host(_, 0)) => {}
             (Place::Host(bytes), Self::Device(target, _)) => {
-                queue.stream()?.upload_into(bytes, target)?
+                slot.stream()?.upload_into(bytes, target)?
             }
             (Place::Device(source), Self::Device(target, _)) => {
-                queue.stream()?.copy(source, target)?
+                slot.stream()?.copy(source, target)?
             }
             (Place::Device(source), &Self::Host(start, len)) => {
                 // SAFETY: see `of`. The bytes are set before they are borrowed.
@@ -88,7 +90,7 @@ impl Target {
                     start.write_bytes(0, len);
                     std::slice::from_raw_parts_mut(start, len)
                 };
-                queue.stream()?.download_into(source, target)?;
+                slot.stream()?.download_into(source, target)?;
             }
             (Place::Host(_), Self::Host(..)) => anyhow::bail!("neither tensor is on a device"),
         }

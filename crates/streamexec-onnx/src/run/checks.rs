@@ -38,7 +38,13 @@ impl Rule {
 
 impl Context<'_> {
     pub fn check(&self, rule: Rule, tensor: &Tensor) -> Result<()> {
-        let flat = Tensor::from(self.reshape(tensor, &[tensor.len()])?).cast(Type::I64);
+        // An element that is broadcast needs only one look.
+        let view = self.view(tensor)?;
+        let once = view.with_axes(
+            view.axes()
+                .map(|(size, stride)| (if stride == 0 { size.min(1) } else { size }, stride)),
+        );
+        let flat = Tensor::from(self.reshape(&once.clone().into(), &[once.len()])?).cast(Type::I64);
         let is_right = match rule {
             Rule::Index(len) => {
                 let len = Tensor::scalar(Type::I64, len as i64);
@@ -52,7 +58,7 @@ impl Context<'_> {
             return rule.verdict(self.number(&found)?.int());
         }
         let check = Check { node: self.node, rule, found: self.dense(&found)?.cast()? };
-        self.record.checks.borrow_mut().push(check);
+        self.notes.checks.borrow_mut().push(check);
         Ok(())
     }
 }

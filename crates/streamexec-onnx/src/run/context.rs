@@ -14,7 +14,7 @@ const MOST_SIZES: usize = 1 << 16;
 
 /// What a run leaves behind besides its outputs.
 #[derive(Default)]
-pub struct Record {
+pub struct Notes {
     pub checks: RefCell<Vec<Check>>,
     /// A shape depended on what the device computed, so no graph could repeat the run.
     pub has_downloaded: Cell<bool>,
@@ -22,7 +22,7 @@ pub struct Record {
 
 pub struct Context<'a> {
     pub launcher: Launcher<'a>,
-    pub record: &'a Record,
+    pub notes: &'a Notes,
     /// The index of the node that is running.
     pub node: usize,
 }
@@ -157,7 +157,7 @@ impl Context<'_> {
         if tensor.len() > MOST_SIZES {
             bail!("an input that gives sizes or axes has {} elements", tensor.len());
         }
-        self.record.has_downloaded.set(true);
+        self.notes.has_downloaded.set(true);
         Ok(tensor.ty().decode(&self.launcher.stream.download(&self.dense(tensor)?)?))
     }
 

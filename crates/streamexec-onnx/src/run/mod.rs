@@ -5,8 +5,8 @@
 
 mod checks;
 mod context;
-mod plans;
 mod program;
+mod recordings;
 pub mod weights;
 
 use std::collections::HashSet;
@@ -17,9 +17,9 @@ use streamexec::{Buffer, ErrorKind, Executor, Stream};
 
 pub use self::checks::Rule;
 pub use self::context::Context;
-use self::plans::{Key, Plan, Plans, Turn};
 pub use self::program::Program;
 use self::program::Queued;
+use self::recordings::{Key, Recording, Recordings, Turn};
 use crate::kernel;
 use crate::model::Value;
 use crate::tensor::{MOST_HOST_ELEMENTS, Storage, Type, View};
@@ -39,9 +39,12 @@ pub struct Input<'a> {
 /// Copies an output, given by its index and shape, to the runtime's tensor.
 pub type Deliver<'a> = &'a dyn Fn(usize, &[usize], &Buffer<u8>) -> Result<()>;
 
+/// The inputs as the nodes take them, and the buffers of those that are not in the key.
+type Placed = (Vec<View>, Vec<Option<Buffer<u8>>>);
+
 pub struct Subgraph {
     program: Program,
-    plans: Plans,
+    recordings: Recordings,
 }
 
 impl Input<'_> {
@@ -78,7 +81,7 @@ impl Subgraph {
         let values = program.nodes.iter().flat_map(|node| node.inputs.iter().chain(&node.outputs));
         let types = HashSet::<Type>::from_iter(values.flatten().filter_map(|value| value.ty));
         types.into_iter().try_for_each(|ty| kernel::compile_copy(executor, ty))?;
-        Ok(Self { program, plans: Plans::default() })
+        Ok(Self { program, recordings: Recordings::default() })
     }
 
     pub fn inputs(&self) -> &[Arc<Value>] {
@@ -92,19 +95,28 @@ impl Subgraph {
                 *gives_sizes && input.shape.iter().product::<usize>() <= MOST_HOST_ELEMENTS;
             key.push((input.shape.clone(), is_read.then(|| input.on_host(stream)).transpose()?));
         }
-        let plan = match self.plans.take(&key) {
-            Turn::Replay(plan) => Some(*plan),
+        let recorded = match self.recordings.take(&key) {
+            Turn::Replay(recorded) => Some(*recorded),
             // If a graph cannot have its memory, the nodes may still run one by one.
             Turn::Record => self.record(stream, inputs, &key).ok(),
-            Turn::Queue => None,
+            Turn::RunNodes => None,
         };
-        let Some(plan) = plan else { return self.run_nodes(stream, inputs, key, deliver) };
-        for (input, own) in inputs.iter().zip(&plan.inputs) {
+        // A graph must not take the memory that the runtime needs for the outputs. That goes back to the
+        // pool here, where the runtime finds it.
+        let leaves_room = |recorded: &Recording| {
+            let sizes = || recorded.queued.outputs.iter().map(|(_, bytes)| bytes.len());
+            let alloc = |bytes| Ok(stream.executor().alloc::<u8>(bytes)?);
+            retry_when_full(|| sizes().map(alloc).collect::<Result<Vec<_>>>()).is_ok()
+        };
+        let Some(recorded) = recorded.filter(leaves_room) else {
+            return self.run_nodes(stream, inputs, key, deliver);
+        };
+        for (input, own) in inputs.iter().zip(&recorded.inputs) {
             own.iter().try_for_each(|own| input.copy_to(stream, own))?;
         }
-        stream.replay(&plan.graph)?;
-        self.finish(stream, &plan.queued, deliver)?;
-        self.plans.put_back(key, plan);
+        stream.replay(&recorded.graph)?;
+        self.finish(stream, &recorded.queued, deliver)?;
+        self.recordings.put_back(key, recorded);
         Ok(())
     }
 
@@ -120,28 +132,27 @@ impl Subgraph {
             let queued = self.program.queue(stream, stream, &views)?;
             self.finish(stream, &queued, deliver).map(|()| queued.is_repeatable)
         };
-        if with_room(attempt)? {
-            self.plans.note(key);
+        if retry_when_full(attempt)? {
+            self.recordings.note(key);
         }
         Ok(())
     }
 
-    fn record(&self, stream: &Stream, inputs: &[Input<'_>], key: &Key) -> Result<Plan> {
+    fn record(&self, stream: &Stream, inputs: &[Input<'_>], key: &Key) -> Result<Recording> {
         let (views, inputs) = self.views(inputs, key, |input| input.alloc(stream))?;
         let mut queued = None;
         let graph = stream.executor().graph(|recording| {
             self.program.queue(recording, stream, &views).map(|made| queued = Some(made))
         })?;
-        Ok(Plan { graph, inputs, queued: queued.context("nothing was recorded")? })
+        Ok(Recording { graph, inputs, queued: queued.context("nothing was recorded")? })
     }
 
-    /// The inputs as the nodes take them, and the buffers of those that are not in the key.
     fn views(
         &self,
         inputs: &[Input<'_>],
         key: &Key,
         place: impl Fn(&Input<'_>) -> Result<Buffer<u8>>,
-    ) -> Result<(Vec<View>, Vec<Option<Buffer<u8>>>)> {
+    ) -> Result<Placed> {
         let view =
             |(input, (shape, known)): (&Input<'_>, &(Vec<usize>, Option<Vec<u8>>))| match known {
                 Some(bytes) => Ok((View::on_host(input.ty, shape, input.ty.decode(bytes))?, None)),
@@ -171,9 +182,9 @@ fn is_out_of_memory(error: &anyhow::Error) -> bool {
 }
 
 /// If the device is full, this tries once more without the memory that graphs hold.
-pub fn with_room<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
+pub fn retry_when_full<T>(attempt: impl Fn() -> Result<T>) -> Result<T> {
     match attempt() {
-        Err(error) if is_out_of_memory(&error) && plans::drop_all() => attempt(),
+        Err(error) if is_out_of_memory(&error) && recordings::drop_all() => attempt(),
         ended => ended,
     }
 }

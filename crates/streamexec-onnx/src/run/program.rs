@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result, ensure};
 use streamexec::{Buffer, Stream};
 
 use super::checks::Findings;
-use super::context::{Context, Record};
+use super::context::{Context, Notes};
 use crate::kernel::{self, Kernels, Launcher};
 use crate::model::{Node, Value};
 use crate::ops::{self, Layer, Operator};
@@ -85,10 +85,10 @@ impl Program {
 
     /// Queues all nodes on `stream`, which may be recording. `uploads` is not.
     pub fn queue(&self, stream: &Stream, uploads: &Stream, inputs: &[View]) -> Result<Queued> {
-        let record = Record::default();
+        let notes = Notes::default();
         let context = |node, kernels| Context {
             launcher: Launcher { stream, uploads, kernels },
-            record: &record,
+            notes: &notes,
             node,
         };
         let ids = self.inputs.iter().map(|input| input.id);
@@ -101,9 +101,13 @@ impl Program {
             }
             let last = step.nodes[step.nodes.len() - 1];
             let mut run = |at: usize, layer: Option<&Layer>| {
-                let _range = stream.range(&self.nodes[at]);
+                let named = match layer {
+                    Some(Layer::Conv(conv, _)) => &self.nodes[*conv],
+                    _ => &self.nodes[at],
+                };
+                let _range = stream.range(named);
                 let ran = self.run_node(&context(at, &self.operators[at].1), layer, &mut values);
-                ran.with_context(|| self.nodes[at].to_string())
+                ran.with_context(|| named.to_string())
             };
             if step.layer.is_none() || !run(last, step.layer.as_ref())? {
                 step.nodes.iter().try_for_each(|at| run(*at, None).map(drop))?;
@@ -120,8 +124,8 @@ impl Program {
             made.with_context(|| self.producer_of(value))
         };
         let outputs = self.outputs.iter().map(named).collect::<Result<_>>()?;
-        let findings = Findings::collect(stream, record.checks.take())?;
-        Ok(Queued { outputs, findings, is_repeatable: !record.has_downloaded.get() })
+        let findings = Findings::collect(stream, notes.checks.take())?;
+        Ok(Queued { outputs, findings, is_repeatable: !notes.has_downloaded.get() })
     }
 
     /// For a message.
@@ -154,7 +158,13 @@ impl Program {
                 "a tensor has more than {} axes",
                 ops::MOST_AXES
             );
-            elements(result.shape())?;
+            // It may never be stored, but going through it would take as long.
+            let bytes = elements(result.shape())? * result.ty().size();
+            ensure!(
+                bytes as u64 <= context.launcher.stream.executor().description().memory_bytes,
+                "a tensor of the shape {:?} is larger than the device's memory",
+                result.shape()
+            );
             if !kernel::is_worth_fusing(&result) {
                 context.view(&result)?;
             }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::Result;
 use streamexec::Stream;
 
-use super::{Input, with_room};
+use super::{Input, retry_when_full};
 use crate::kernel::{Kernels, Launcher, Sink};
 use crate::model::{Node, Value};
 use crate::tensor::{Storage, View};
@@ -33,18 +33,18 @@ pub fn load(
     if let Some(numbers) = &value.numbers {
         return View::constant(input.ty, &input.shape, numbers.clone());
     }
-    let mut buffer = with_room(|| input.alloc(stream))?;
+    let mut buffer = retry_when_full(|| input.alloc(stream))?;
     input.copy_to(stream, &buffer)?;
     let mut view = View::dense(input.ty, Storage::Device(buffer.clone()), &input.shape)?;
     // Without room for a second copy, it is only slower.
     if let (&[rows, columns], true) = (&input.shape[..], is_right_side)
-        && let Ok(turned) = input.alloc(stream)
+        && let Ok(transposed) = input.alloc(stream)
     {
-        let target =
-            View::dense(input.ty, Storage::Device(turned.clone()), &[columns, rows])?.swapped(0, 1);
+        let target = View::dense(input.ty, Storage::Device(transposed.clone()), &[columns, rows])?
+            .swapped(0, 1);
         let launcher = Launcher { stream, uploads: stream, kernels: &Kernels::default() };
         launcher.launch(Sink::Store, &view.into(), &target, 0)?;
-        (buffer, view) = (turned, target);
+        (buffer, view) = (transposed, target);
     }
     buffer.freeze()?;
     Ok(view)

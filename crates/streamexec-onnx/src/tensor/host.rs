@@ -47,10 +47,10 @@ impl View {
         Self::on_host(Type::I64, &[numbers.len()], numbers)
     }
 
-    /// Numbers that belong to the model.
+    /// Numbers that belong to the model. A single one is an argument, so that layers share their kernels.
     pub fn constant(ty: Type, shape: &[usize], numbers: Vec<Number>) -> Result<Self> {
         let storage = match numbers[..] {
-            [only] => Storage::Literal(only),
+            [only] => Storage::Scalar(only),
             _ => Storage::Host(Arc::new(Values {
                 numbers,
                 is_weight: true,

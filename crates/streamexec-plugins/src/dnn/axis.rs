@@ -82,6 +82,8 @@ impl Axis {
                 )));
             }
             Rule::Transposed(_) => padded - padding,
+            // The one window hangs over the end by less than a stride.
+            Rule::Ceil if span > padded && span - padded < stride && input > 0 => 1,
             _ if span > padded => {
                 return Err(invalid(format_args!(
                     "the window spans {span} along axis {number}, but the padded input has {padded}"

@@ -36,13 +36,13 @@ pub enum Layer {
         axes: [i64; 2],
         is_log: bool,
     },
-    /// `softmax(q k) v`, with those steps between the product and the softmax. `blank` is a condition, and
+    /// `softmax(q k) v`, with those steps between the product and the softmax. `zeroed_rows` is a condition, and
     /// what replaces the weights where that holds.
     Attention {
         tensors: [usize; 3],
         steps: Vec<ScoreStep>,
         axis: i64,
-        blank: Option<[usize; 2]>,
+        zeroed_rows: Option<[usize; 2]>,
     },
 }
 
@@ -91,9 +91,9 @@ impl Layer {
                     _ => Ok(None),
                 }
             }
-            Self::Attention { tensors: [q, k, v], steps, axis, blank } => {
+            Self::Attention { tensors: [q, k, v], steps, axis, zeroed_rows } => {
                 let tensors @ [q, ..] = [get(values, q)?, get(values, k)?, get(values, v)?];
-                let Some([condition, zero]) = blank else {
+                let Some([condition, zero]) = zeroed_rows else {
                     return attention(c, tensors, steps, *axis, values);
                 };
                 // Whole rows of zeros among the weights are rows of zeros in the result.
@@ -144,7 +144,8 @@ fn attention(
             && broadcast(&[outer, own]).is_ok_and(|all| all == outer)
     };
     let Some((scale, mask)) = scale_and_mask(steps, values)? else { return Ok(None) };
-    let mask_fits = |mask: &Tensor| mask.ty() == q.ty() && is_within(mask, &scores);
+    let mask_fits =
+        |mask: &Tensor| [q.ty(), Type::Bool].contains(&mask.ty()) && is_within(mask, &scores);
     if !fits(k, features) || !fits(v, keys) || !mask.iter().all(mask_fits) {
         return Ok(None);
     }
@@ -152,9 +153,9 @@ fn attention(
     // Keys that still have to be computed are stored the right way round at once.
     if k.as_view().is_none() {
         let shape = [&k.shape()[..rank - 2], &[keys, features]].concat();
-        let turned = c.alloc(k.ty(), &shape)?.view.swapped(rank - 2, rank - 1);
-        c.store(k, &turned)?;
-        k.resolve(&turned);
+        let transposed = c.alloc(k.ty(), &shape)?.view.swapped(rank - 2, rank - 1);
+        c.store(k, &transposed)?;
+        k.resolve(&transposed);
     }
     let with_heads = |view: View| -> Result<Tensor> {
         let view = view.expanded(&[outer, &view.shape[rank - 2..]].concat())?;
@@ -162,14 +163,14 @@ fn attention(
     };
     let keys = c.view(k)?.swapped(rank - 2, rank - 1);
     let tensors = [with_heads(c.view(q)?)?, with_heads(keys)?, with_heads(c.view(v)?)?];
-    let y = attend(c, Heads { tensors, mask, scale: Some(scale), earlier: None })?;
+    let y = attend(c, Heads { tensors, mask, scale: Some(scale), causal_offset: None })?;
     Ok(Some(if rank == 3 { y.squeezed(0) } else { y }.into()))
 }
 
-/// The steps as one factor and one tensor to add, if they can be put so.
+/// The steps as one factor and one mask, if they can be put so.
 fn scale_and_mask(steps: &[ScoreStep], values: &Values) -> Result<Option<(f32, Option<Tensor>)>> {
     let (mut scale, mut mask) = (1.0, None::<Tensor>);
-    for step in steps {
+    for (at, step) in steps.iter().enumerate() {
         let added = match *step {
             ScoreStep::Times(ref id) | ScoreStep::Over(ref id) => {
                 let (Some(factor), None) = (host_number(get(values, id)?)?, &mask) else {
@@ -183,7 +184,13 @@ fn scale_and_mask(steps: &[ScoreStep], values: &Values) -> Result<Option<(f32, O
                 continue;
             }
             ScoreStep::Plus(ref id) => get(values, id)?.clone(),
-            // So low a number absorbs any score, so adding it is the same as replacing the score.
+            ScoreStep::Hide { ref condition, when, low: f32::NEG_INFINITY }
+                if mask.is_none() && at + 1 == steps.len() =>
+            {
+                let condition = get(values, condition)?;
+                if when { !condition } else { condition.clone() }
+            }
+            // So low a number absorbs any finite score, so adding it is the same as replacing the score.
             ScoreStep::Hide { ref condition, when, low } => {
                 let (condition, low) = (get(values, condition)?, Tensor::literal(Type::F32, low));
                 let is_hidden = if when { condition.clone() } else { !condition };

@@ -192,8 +192,9 @@ impl<'a> Graph<'a> {
     }
 
     fn attention(&self, softmax: usize) -> Option<Found> {
+        self.next(*self.producers.get(&self.input(softmax, 0)?.id)?)?;
         let (first, steps, mut own) = self.scores(self.input(softmax, 0)?, MOST_SCORE_STEPS)?;
-        let (mut weights, mut blank) = (softmax, None);
+        let (mut weights, mut zeroed_rows) = (softmax, None);
         if let Some([test, choice]) = self.nan_to_zero(softmax) {
             own.extend([test, choice]);
             weights = choice;
@@ -201,9 +202,10 @@ impl<'a> Graph<'a> {
         while let Some(next) = self.next(weights) {
             match &*self.nodes[next].op {
                 "Where"
-                    if blank.is_none() && self.input(next, 2)?.id == self.result(weights)?.id =>
+                    if zeroed_rows.is_none()
+                        && self.input(next, 2)?.id == self.result(weights)?.id =>
                 {
-                    blank = Some([self.input(next, 0)?.id, self.input(next, 1)?.id]);
+                    zeroed_rows = Some([self.input(next, 0)?.id, self.input(next, 1)?.id]);
                 }
                 _ if self.is_among_floats(next) => {}
                 _ => break,
@@ -216,7 +218,12 @@ impl<'a> Graph<'a> {
         own.extend([softmax, second]);
         let tensors = [self.input(first, 0)?.id, self.input(first, 1)?.id, v.id];
         Some((
-            Layer::Attention { tensors, steps, axis: softmax_axis(&self.nodes[softmax]), blank },
+            Layer::Attention {
+                tensors,
+                steps,
+                axis: softmax_axis(&self.nodes[softmax]),
+                zeroed_rows,
+            },
             own,
         ))
     }
@@ -233,6 +240,7 @@ impl<'a> Graph<'a> {
         let weights = self.result(softmax)?.id;
         let &[test, choice] = &self.consumers.get(&weights)?[..] else { return None };
         let is_it = self.nodes[choice].op == "Where"
+            && self.next(test) == Some(choice)
             && self.made_by(self.input(choice, 0)?, "IsNaN") == Some(test)
             && scalar(self.input(choice, 1)?) == Some(0.0)
             && self.input(choice, 2)?.id == weights;

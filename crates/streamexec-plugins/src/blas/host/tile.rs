@@ -24,6 +24,7 @@ const HEAP_ROWS: usize = 80 * ROWS;
 
 type Vector<B, S> = <<B as Stored>::Sum as Sum>::Vector<S>;
 
+/// It is safe for any [`Block`] that is.
 pub(super) unsafe fn multiply<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum = B::Sum>>(
     block: &Block<A, B, C>,
 ) {
@@ -83,6 +84,8 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> pulp::WithSimd for Part<A, B> {
     }
 }
 
+/// Each pair of numbers is a start and a length, which the caller keeps within the sizes. A pointer to
+/// panels has room for that many steps of them.
 impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
     /// With panels of `V` vectors.
     #[inline(always)]

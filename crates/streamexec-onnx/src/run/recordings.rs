@@ -9,13 +9,13 @@ use streamexec::{Buffer, Graph};
 use super::program::Queued;
 
 /// Each holds the memory of a whole run.
-const MOST_PLANS: usize = 8;
+const MOST_RECORDINGS: usize = 8;
 const MOST_NOTED: usize = 32;
 
 /// Each input's shape, and its bytes if it gives sizes.
 pub type Key = Vec<(Vec<usize>, Option<Vec<u8>>)>;
 
-pub struct Plan {
+pub struct Recording {
     pub graph: Graph,
     /// Where it reads each input that is not in its key.
     pub inputs: Vec<Option<Buffer<u8>>>,
@@ -24,26 +24,26 @@ pub struct Plan {
 
 /// What a run is to do.
 pub enum Turn {
-    Queue,
+    RunNodes,
     Record,
-    Replay(Box<Plan>),
+    Replay(Box<Recording>),
 }
 
 /// Both have the oldest first.
 #[derive(Default)]
 struct State {
-    /// A run takes its plan out, so concurrent runs never share one.
-    idle: VecDeque<(Key, Plan)>,
+    /// A run takes its recording out, so concurrent runs never share one.
+    idle: VecDeque<(Key, Recording)>,
     /// The keys of recent runs that a graph could repeat.
     noted: VecDeque<Key>,
 }
 
-pub struct Plans(Arc<Mutex<State>>);
+pub struct Recordings(Arc<Mutex<State>>);
 
 /// Those of all sessions.
 static ALL: Mutex<Vec<Weak<Mutex<State>>>> = Mutex::new(Vec::new());
 
-impl Default for Plans {
+impl Default for Recordings {
     fn default() -> Self {
         let (state, mut all) = (Arc::default(), ALL.lock());
         all.retain(|other| other.strong_count() > 0);
@@ -52,21 +52,21 @@ impl Default for Plans {
     }
 }
 
-impl Plans {
+impl Recordings {
     pub fn take(&self, key: &Key) -> Turn {
         let mut state = self.0.lock();
         let found = state.idle.iter().rposition(|(own, _)| own == key);
         match found.and_then(|at| state.idle.remove(at)) {
-            Some((_, plan)) => Turn::Replay(Box::new(plan)),
+            Some((_, recorded)) => Turn::Replay(Box::new(recorded)),
             None if state.noted.contains(key) => Turn::Record,
-            None => Turn::Queue,
+            None => Turn::RunNodes,
         }
     }
 
-    pub fn put_back(&self, key: Key, plan: Plan) {
+    pub fn put_back(&self, key: Key, recorded: Recording) {
         let mut state = self.0.lock();
-        state.idle.push_back((key, plan));
-        if state.idle.len() > MOST_PLANS
+        state.idle.push_back((key, recorded));
+        if state.idle.len() > MOST_RECORDINGS
             && let Some((oldest, _)) = state.idle.pop_front()
         {
             state.noted.retain(|other| *other != oldest);
@@ -81,7 +81,7 @@ impl Plans {
     }
 }
 
-/// Frees the plans that no run is using, and tells whether there were any.
+/// Frees the recordings that no run is using, and tells whether there were any.
 pub fn drop_all() -> bool {
     let all = Vec::from_iter(ALL.lock().iter().filter_map(Weak::upgrade));
     let dropped = all.iter().map(|state| std::mem::take(&mut *state.lock()).idle.len());
