@@ -2,20 +2,20 @@
 
 import argparse
 import collections
+import contextlib
 import sys
 import warnings
 
 import numpy as np
 import onnx
 from onnx.backend.test.loader import load_model_tests
-from support import assert_same, session
+from support import assert_same, on_cpu, session
 
-# What the runtime says when it refuses a model before we see it, or when we leave it a node.
-NOT_OURS = {
-    "fallback to CPU EP has been explicitly disabled": "not claimed",
-    "Could not find an implementation": "not claimed",
-    "Current official support for domain": "refused by the runtime",
-}
+# What the runtime says when we leave it a node.
+NOT_CLAIMED = [
+    "fallback to CPU EP has been explicitly disabled",
+    "Could not find an implementation",
+]
 
 
 def cases():
@@ -32,14 +32,21 @@ def arrays(values):
     ]
 
 
+def loads_without_us(model):
+    with contextlib.suppress(Exception):
+        return bool(on_cpu(model))
+    return False
+
+
 def outcome(case, device):
     try:
         ours = session(case.model, device)
     except Exception as error:
-        reason = next((kind for words, kind in NOT_OURS.items() if words in str(error)), None)
-        if reason is None and "streamexec:" in str(error):
+        if any(words in str(error) for words in NOT_CLAIMED):
+            return "not claimed"
+        if "streamexec:" in str(error) or loads_without_us(case.model):
             raise
-        return reason or "refused by the runtime"
+        return "refused by the runtime"
     if not any(node.op_type != "Constant" for node in case.model.graph.node):
         return "not claimed"
     names = [value.name for value in case.model.graph.input]

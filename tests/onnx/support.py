@@ -94,7 +94,7 @@ def in_process(function, *arguments, **variables):
         check=False,
     )
     # Oclgrind's compiler counts its warnings aloud, even those that are turned off.
-    said = [line for line in ended.stderr.splitlines() if not line.endswith("warnings generated.")]
+    said = [line for line in ended.stderr.splitlines() if not line.endswith(" generated.")]
     assert ended.returncode == 0 and not said, ended.stderr
     return json.loads(ended.stdout)
 

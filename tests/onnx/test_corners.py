@@ -27,6 +27,8 @@ def model_with(nodes):
     [
         "y = MaxPool<kernel_shape = [7], strides = [2], ceil_mode = 1>(x)",
         "y = AveragePool<kernel_shape = [8], strides = [3], ceil_mode = 1>(x)",
+        """u = Unsqueeze(x, none)
+        y = MaxPool<kernel_shape = [9, 8], strides = [1, 2], pads = [4, 3, 3, 4], ceil_mode = 1>(u)""",
         "p = Reshape<allowzero = 1>(placeholder, empty)  y = Concat<axis = 1>(p, x)",
     ],
 )
@@ -39,8 +41,10 @@ LENGTH = "s = Shape(x)  n = Gather(s, one)"
 VARYING = [
     """h = Reshape(x, heads)  q = Transpose<perm = [0, 2, 1, 3]>(h)
     k = Transpose<perm = [0, 2, 3, 1]>(h)  y = MatMul(q, k)""",
-    LENGTH + "r = Range(zero, n, one)  e = Shape<end = 2>(x)  i = Expand(r, e)  y = Gather(table, i)",
-    LENGTH + """m = Neg(n)  a = Mod(m, eight)  p = Concat<axis = 0>(none, none, none, none, a, none)
+    LENGTH
+    + "r = Range(zero, n, one)  e = Shape<end = 2>(x)  i = Expand(r, e)  y = Gather(table, i)",
+    LENGTH
+    + """m = Neg(n)  a = Mod(m, eight)  p = Concat<axis = 0>(none, none, none, none, a, none)
     y = Pad<mode = "edge">(x, p)""",
 ]
 

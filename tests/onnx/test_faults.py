@@ -1,5 +1,6 @@
 """Bad input gives an error that names the cause, and the session stays usable."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -110,6 +111,14 @@ def fills_the_device():
     large = parse("g (float[n] x) => (float[n] y) { y = Add(x, w) }", w=normal(5_000_000))
     with pytest.raises(Exception, match='weight "w".*allocate'):
         session(large)
+    # The limit goes with the device's last session.
+    del ours
+    gc.collect()
+    session(large)
+    with pytest.raises(Exception, match="limit"):
+        session(large, memory_limit=1_000_000)
+    gc.collect()
+    session(large, memory_limit="1GiB")
 
 
 def test_a_full_device_is_an_error_and_graphs_make_room():

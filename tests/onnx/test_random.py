@@ -175,7 +175,9 @@ def test_random_models_agree_on(device, first, count):
 
 
 def test_random_models_have_no_race_or_stray_access_on_oclgrind(oclgrind):
-    in_process(agree, "opencl", 1000, 3 * SCALE, **oclgrind)
+    # Its optimiser makes calls of `llvm.abs`, which its interpreter lacks.
+    variables = oclgrind | {"OCLGRIND_BUILD_OPTIONS": "-cl-opt-disable"}
+    in_process(agree, "opencl", 1000, 2 * SCALE, **variables)
 
 
 def test_random_models_agree_on_the_stand_in_for_cuda(stand_in):

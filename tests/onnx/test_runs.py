@@ -8,6 +8,7 @@ import pytest
 import streamexec_onnx
 from onnx import TensorProto, helper
 from support import (
+    HERE,
     LIBRARY,
     assert_agrees,
     assert_same,
@@ -84,6 +85,26 @@ def test_the_bodies_of_control_flow_run():
         assert_agrees(session(model, fallback=True, optimise=optimise), model, feeds)
 
 
+def test_a_body_that_the_runtime_rewrites_is_right_too():
+    model = parse("""g (float[n] x) => (float[n] y) <int64 first = {0}> {
+        s = SequenceConstruct(x, x)
+        t = SequenceMap(s) <body = b (float[n] a) => (float[n] r) { r = Relu(a) }>
+        y = SequenceAt(t, first)
+    }""")
+    assert_agrees(session(model, fallback=True), model, [{"x": normal(4)}])
+
+
+def run_body():
+    model = parse("""g (float[n] x, bool c) => (float[n] y) {
+        y = If(c) <then_branch = t () => (float[n] p) { p = Neg(x) }, else_branch = e () => (float[n] q) { q = Abs(x) }>
+    }""")
+    session(model, fallback=True).run(None, {"x": normal(4), "c": np.array(True)})
+
+
+def test_the_nodes_of_a_branch_are_ours(tmp_path):
+    assert "map_f32_neg" in traced(tmp_path, run_body)
+
+
 def run_positions(lengths):
     ours = session(POSITIONS)
     for n in lengths:
@@ -139,6 +160,15 @@ def test_a_bound_output_stays_on_its_device_and_feeds_another():
         value = binding.get_outputs()[0]
         assert value.device_name() != "cpu"
     assert_same(binding.copy_outputs_to_cpu(), [np.full(5, 2**9, "f")])
+
+
+def test_the_manuals_binding_works():
+    manual = (HERE / "../../docs/onnx.md").read_text()
+    ours = session(parse("g (float[n] x) => (float[n] y) { y = Add(x, x) }"), "opencl")
+    names = {"session": ours, "onnxruntime": ort, "streamexec_onnx": streamexec_onnx}
+    names["x"] = normal(5)
+    exec(manual.split("```python\n")[2].split("```")[0], names)  # noqa: S102
+    assert_same(names["binding"].copy_outputs_to_cpu(), [2 * names["x"]])
 
 
 def test_names_are_only_text():

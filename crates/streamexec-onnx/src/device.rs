@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use streamexec::{DeviceOptions, Executor, Format, Options, PluginConfig, Selector, Stream};
+use streamexec::{
+    DeviceOptions, Executor, Format, MemoryLimit, Options, PluginConfig, Selector, Stream,
+};
 
 const PLUGIN_KINDS: [&str; 2] = ["blas", "dnn"];
 
@@ -13,24 +15,46 @@ pub fn selector(spec: &str) -> Selector {
 }
 
 /// `device` is a spec, and a kind of plugin names its provider. All other keys are device options.
-pub fn open(options: &Options) -> Result<Executor> {
+pub fn open(options: &Options) -> Result<Arc<StreamSlot>> {
     let chosen = PLUGIN_KINDS.into_iter().filter_map(|kind| Some((kind, options.get(kind)?)));
     let plugins = chosen.fold(PluginConfig::new(), |all, (kind, name)| all.with(kind, name));
     let own = PLUGIN_KINDS.into_iter().chain(["device"]);
     let rest = own.fold(options.clone(), |rest, key| rest.with(key, ""));
     let selector = selector(options.get("device").unwrap_or("auto"));
-    Ok(selector.with_plugins(plugins).with_options(DeviceOptions::parse(&rest)?).open()?)
+    // As an option of the context, the limit would hold until the process ends.
+    let mut device_options = DeviceOptions::parse(&rest)?;
+    let limit = device_options.memory_limit.take();
+    let slot =
+        StreamSlot::new(&selector.with_plugins(plugins).with_options(device_options).open()?)?;
+    limit.into_iter().try_for_each(|limit| slot.executor.set_memory_limit(limit))?;
+    Ok(slot)
+}
+
+/// Shared by all that use a device. When the last has gone, so do its limit and its cached memory.
+struct InUse(Executor);
+
+impl Drop for InUse {
+    fn drop(&mut self) {
+        _ = self.0.set_memory_limit(MemoryLimit::Fraction(1.0));
+        _ = self.0.trim();
+    }
 }
 
 /// A stream that is replaced when its work has failed, so that one failed run spoils no later one.
 pub struct StreamSlot {
     pub executor: Executor,
     stream: Mutex<Stream>,
+    _in_use: Arc<InUse>,
 }
 
 impl StreamSlot {
     pub fn new(executor: &Executor) -> Result<Arc<Self>> {
-        Ok(Arc::new(Self { executor: executor.clone(), stream: Mutex::new(executor.stream()?) }))
+        let _in_use = executor.resource(|| Ok(InUse(executor.clone())))?;
+        Ok(Arc::new(Self {
+            executor: executor.clone(),
+            stream: Mutex::new(executor.stream()?),
+            _in_use,
+        }))
     }
 
     /// For new work. The readers of what failed work should have written still get its error.

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import onnxruntime
 
-__all__ = ["LIBRARY", "NAME", "add_provider", "register"]
+__all__ = ["LIBRARY", "NAME", "VENDOR_ID", "add_provider", "register"]
 
 NAME = "StreamexecExecutionProvider"
+# What the runtime knows the provider's memory by.
+VENDOR_ID = 0x15358
 LIBRARY = Path(__file__).with_name("libstreamexec_onnx.so")
 
 _lock = threading.Lock()
@@ -26,6 +28,9 @@ def register(library: str | os.PathLike[str] = LIBRARY) -> list[onnxruntime.OrtE
         return _devices()
 
 
-def add_provider(session: onnxruntime.SessionOptions, device: str = "auto", **options: str) -> None:
+def add_provider(
+    session: onnxruntime.SessionOptions, device: str = "auto", **options: str | int
+) -> None:
     """Has a session run on a device, such as `opencl` or `cuda:1`. It calls `register`."""
-    session.add_provider_for_devices(register()[:1], {"device": device, **options})
+    given = {key: str(value) for key, value in options.items()}
+    session.add_provider_for_devices(register()[:1], {"device": device, **given})

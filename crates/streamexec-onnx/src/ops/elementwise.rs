@@ -168,12 +168,10 @@ fn clip(c: &Call<'_>) -> Result<Vec<Tensor>> {
 }
 
 fn gelu(c: &Call<'_>) -> Result<Vec<Tensor>> {
-    unary(c, |x| {
-        let curve = match c.node.text("approximate", "none") {
-            "tanh" => ((x + x * x * x * 0.044715) * FRAC_2_PI.sqrt()).call(Tanh),
-            _ => (x * FRAC_1_SQRT_2).call(Erf),
-        };
-        x * 0.5 * (curve + 1.0)
+    unary(c, |x| match c.node.text("approximate", "none") {
+        // `(1 + tanh(u)) / 2` is `sigmoid(2 u)`, which reaches 0 even where a driver's `tanh` stops short of -1.
+        "tanh" => x * sigmoid(&((x + x * x * x * 0.044715) * (2.0 * FRAC_2_PI.sqrt()))),
+        _ => x * 0.5 * ((x * FRAC_1_SQRT_2).call(Erf) + 1.0),
     })
 }
 

@@ -9,6 +9,9 @@ use super::{Call, Operator, one, op, with_float};
 use crate::model::Node;
 use crate::tensor::{Tensor, size_of_axis};
 
+/// DNN is slow for a larger window, so its maximum is taken along one axis and then the other.
+const MOST_TAPS: usize = 64;
+
 pub fn operators() -> Vec<Operator> {
     vec![
         op("AveragePool", 1, Floats, |c| {
@@ -153,15 +156,25 @@ fn pool(c: &Call<'_>, pooling: Pooling) -> Result<Vec<Tensor>> {
     let window = list(c.node, "kernel_shape", x.rank().saturating_sub(2), 0)?;
     let windows @ Windows { outer: [batch, channels], padding: [before, after], .. } =
         Windows::of(c.node, x.shape(), &window)?;
-    let mut pool = Pool::new(pooling, batch, channels, windows.input, pair(&window, 1))
-        .with_stride(windows.stride)
-        .with_dilation(windows.dilation)
-        .with_padding(before, after);
-    if c.node.flag("ceil_mode") && auto_pad(c.node) == "NOTSET" {
-        pool = pool.ceil_mode();
+    let (window, mut size, mut y) = (pair(&window, 1), windows.input, x.clone());
+    let is_large = pooling == Pooling::Max && window[0].saturating_mul(window[1]) > MOST_TAPS;
+    let passes: &[[bool; 2]] =
+        if is_large { &[[true, false], [false, true]] } else { &[[true; 2]] };
+    for is_pooled in passes {
+        let only =
+            |both: [usize; 2], other| [0, 1].map(|at| if is_pooled[at] { both[at] } else { other });
+        let mut pool = Pool::new(pooling, batch, channels, size, only(window, 1))
+            .with_stride(only(windows.stride, 1))
+            .with_dilation(only(windows.dilation, 1))
+            .with_padding(only(before, 0), only(after, 0));
+        if c.node.flag("ceil_mode") && auto_pad(c.node) == "NOTSET" {
+            pool = pool.ceil_mode();
+        }
+        size = pool.output_size()?;
+        let (input, output) =
+            (c.dense(&y)?, c.alloc(x.ty(), &windows.output_shape(channels, size))?);
+        with_float!(x.ty(), T => pool.run::<T>(c.launcher.stream, &input.cast()?, &output.bytes.cast()?)?);
+        y = output.into();
     }
-    let (input, y) =
-        (c.dense(x)?, c.alloc(x.ty(), &windows.output_shape(channels, pool.output_size()?))?);
-    with_float!(x.ty(), T => pool.run::<T>(c.launcher.stream, &input.cast()?, &y.bytes.cast()?)?);
     one(y)
 }

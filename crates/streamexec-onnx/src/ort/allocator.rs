@@ -76,7 +76,7 @@ impl Allocator {
     fn slot(&self) -> Result<Arc<StreamSlot>> {
         match &mut *self.slot.lock() {
             Some(known) => Ok(known.clone()),
-            none => Ok(none.insert(StreamSlot::new(&device::open(&Options::new())?)?).clone()),
+            none => Ok(none.insert(device::open(&Options::new())?).clone()),
         }
     }
 

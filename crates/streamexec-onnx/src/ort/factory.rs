@@ -250,7 +250,7 @@ unsafe extern "C" fn create_provider(
                 entries(*only).into_iter().find(|(key, _)| key == "device").unwrap_or_default().1;
             options = options.with("device", &spec);
         }
-        *out = Provider::create(&device::open(&options)?, (*this.cast::<Factory>()).memory)?;
+        *out = Provider::create(device::open(&options)?, (*this.cast::<Factory>()).memory);
         Ok(())
     })
 }
@@ -283,5 +283,5 @@ unsafe extern "C" fn create_stream(
     out: *mut *mut OrtSyncStreamImpl,
 ) -> Status {
     // SAFETY: the runtime's promise.
-    report(|| stream::create(&device::open(&Options::new())?).map(|made| unsafe { *out = made }))
+    report(|| device::open(&Options::new()).map(|slot| unsafe { *out = stream::create(slot) }))
 }

@@ -4,11 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use streamexec::Executor;
 
 use super::allocator::Allocator;
 use super::compute::Compute;
-use super::reader::{Reader, initializer};
+use super::reader::{Reader, initializer, is_final};
 use super::status::{array, check, report};
 use super::sys::*;
 use super::{factory, hand_over, release, stream, value};
@@ -26,7 +25,7 @@ pub struct Provider {
 }
 
 impl Provider {
-    pub fn create(executor: &Executor, memory: *const OrtMemoryInfo) -> Result<*mut OrtEp> {
+    pub fn create(slot: Arc<StreamSlot>, memory: *const OrtMemoryInfo) -> *mut OrtEp {
         let table = OrtEp {
             ort_version_supported: ORT_API_VERSION,
             GetName: Some(factory::name),
@@ -37,7 +36,7 @@ impl Provider {
             CreateSyncStreamForDevice: Some(create_stream),
             ..Default::default()
         };
-        Ok(hand_over(Self { table, slot: StreamSlot::new(executor)?, memory }))
+        hand_over(Self { table, slot, memory })
     }
 
     /// `shared` has the weights of the graph's other subgraphs, by name.
@@ -90,6 +89,9 @@ unsafe extern "C" fn claim(
     };
     // SAFETY: the nodes are the graph's, and the runtime copies their list.
     report(|| unsafe {
+        if !is_final(graph)? {
+            return Ok(());
+        }
         let (pointers, nodes) = Reader::default().graph(graph)?;
         for subgraph in partition(&nodes, |node| !node.is_taken && ops::find(node).is_some()) {
             let own = Vec::from_iter(subgraph.into_iter().map(|at| pointers[at]));
@@ -154,6 +156,6 @@ unsafe extern "C" fn create_stream(
     // SAFETY: it is a provider of ours.
     report(|| unsafe {
         let this = &*this.cast::<Provider>();
-        stream::create(&this.slot.executor).map(|made| *out = made)
+        StreamSlot::new(&this.slot.executor).map(|slot| *out = stream::create(slot))
     })
 }

@@ -132,6 +132,25 @@ impl Reader {
     }
 }
 
+/// Whether it is a model's own graph, or lies only within `If`, `Loop` and `Scan`. The runtime may still
+/// rewrite the body of another operator, such as `SequenceMap`, and fails if a node of ours is in it.
+pub unsafe fn is_final(mut graph: *const OrtGraph) -> Result<bool> {
+    // SAFETY: the caller's promise, and what contains a graph outlives it.
+    unsafe {
+        while !graph.is_null() {
+            let parent = result(|out| (api().Graph_GetParentNode)(graph, out))?;
+            if parent.is_null() {
+                break;
+            }
+            if !["If", "Loop", "Scan"].contains(&&*name(parent, api().Node_GetOperatorType)?) {
+                return Ok(false);
+            }
+            graph = result(|out| (api().Node_GetGraph)(parent, out))?;
+        }
+    }
+    Ok(true)
+}
+
 /// A constant's tensor, which lives as long as its graph.
 pub unsafe fn initializer(info: *const OrtValueInfo) -> Result<*const OrtValue> {
     // SAFETY: the caller's promise.

@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use anyhow::Result;
 use parking_lot::Mutex;
-use streamexec::{Event, Executor};
+use streamexec::Event;
 
 use super::status::report;
 use super::sys::*;
@@ -29,7 +28,7 @@ struct Notification {
     event: Mutex<Option<Event>>,
 }
 
-pub fn create(executor: &Executor) -> Result<*mut OrtSyncStreamImpl> {
+pub fn create(slot: Arc<StreamSlot>) -> *mut OrtSyncStreamImpl {
     let table = OrtSyncStreamImpl {
         ort_version_supported: ORT_API_VERSION,
         Release: Some(release::<SyncStream, _>),
@@ -38,9 +37,8 @@ pub fn create(executor: &Executor) -> Result<*mut OrtSyncStreamImpl> {
         Flush: Some(flush),
         OnSessionRunEnd: Some(end_run),
     };
-    let slot = StreamSlot::new(executor)?;
     BY_HANDLE.lock().insert(Arc::as_ptr(&slot).addr(), slot.clone());
-    Ok(hand_over(SyncStream { table, slot }))
+    hand_over(SyncStream { table, slot })
 }
 
 impl Drop for SyncStream {

@@ -102,6 +102,7 @@ functions!(Api from OrtApi {
     331 ValueInfo_IsConstantInitializer(*const OrtValueInfo, *mut bool) -> Status;
     344 Graph_GetNumNodes(*const OrtGraph, *mut usize) -> Status;
     345 Graph_GetNodes(*const OrtGraph, *mut *const OrtNode, usize) -> Status;
+    346 Graph_GetParentNode(*const OrtGraph, *mut *const OrtNode) -> Status;
     349 Node_GetName(*const OrtNode, *mut *const c_char) -> Status;
     350 Node_GetOperatorType(*const OrtNode, *mut *const c_char) -> Status;
     351 Node_GetDomain(*const OrtNode, *mut *const c_char) -> Status;
@@ -117,6 +118,7 @@ functions!(Api from OrtApi {
     362 OpAttr_GetTensorAttributeAsOrtValue(*const OrtOpAttr, *mut *mut OrtValue) -> Status;
     363 OpAttr_GetType(*const OrtOpAttr, *mut OrtOpAttrType) -> Status;
     364 OpAttr_GetName(*const OrtOpAttr, *mut *const c_char) -> Status;
+    367 Node_GetGraph(*const OrtNode, *mut *const OrtGraph) -> Status;
     368 Node_GetEpName(*const OrtNode, *mut *const c_char) -> Status;
     378 GetTensorData(*const OrtValue, *mut *const c_void) -> Status;
     379 GetSessionOptionsConfigEntries(*const OrtSessionOptions, *mut *mut OrtKeyValuePairs) -> Status;

@@ -24,6 +24,9 @@ use crate::kernel;
 use crate::model::Value;
 use crate::tensor::{MOST_HOST_ELEMENTS, Storage, Type, View};
 
+/// Copying larger inputs into a graph's buffers would take longer than queueing the nodes does.
+const MOST_GRAPH_INPUT_BYTES: usize = 16 << 20;
+
 /// The bytes of one of the runtime's tensors.
 pub enum Place<Host> {
     Host(Host),
@@ -56,7 +59,11 @@ impl Input<'_> {
     }
 
     fn alloc(&self, stream: &Stream) -> Result<Buffer<u8>> {
-        Ok(stream.alloc(self.shape.iter().product::<usize>() * self.ty.size())?)
+        Ok(stream.alloc(self.bytes())?)
+    }
+
+    fn bytes(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.ty.size()
     }
 
     fn on_device(&self, stream: &Stream) -> Result<Buffer<u8>> {
@@ -132,7 +139,8 @@ impl Subgraph {
             let queued = self.program.queue(stream, stream, &views)?;
             self.finish(stream, &queued, deliver).map(|()| queued.is_repeatable)
         };
-        if retry_when_full(attempt)? {
+        let is_small = inputs.iter().map(Input::bytes).sum::<usize>() <= MOST_GRAPH_INPUT_BYTES;
+        if retry_when_full(attempt)? && is_small {
             self.recordings.note(key);
         }
         Ok(())
