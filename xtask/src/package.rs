@@ -14,10 +14,11 @@ use crate::{builds, onnx};
 pub fn test() -> Result<()> {
     let missing = needs::install(&[CLIPPY, COMPILER]);
     ensure!(missing.is_empty(), "could not install {}", missing[0].name);
+    let outside = tempfile::Builder::new().prefix("a user's ").tempdir()?;
+    onnx::try_wheel(&outside.path().join("python"))?;
     // This refuses changes that are not committed, which git's way would not see.
     // In the tests' own folder, its unoptimised stand-in would replace theirs.
     run(&mut cargo("package --workspace --target-dir target/packaging"))?;
-    let outside = tempfile::Builder::new().prefix("a user's ").tempdir()?;
     let [packaged, cloned] = ["packaged", "cloned"].map(|name| outside.path().join(name));
 
     let version = output(&mut cargo("pkgid streamexec"))?;
@@ -28,7 +29,6 @@ pub fn test() -> Result<()> {
 
     let url = format!("file://{}", root().canonicalize()?.display());
     try_out(&cloned, &format!("git = {}", json!(url)), &["--git", &url, "streamexec-cli"])?;
-    onnx::try_wheel(&outside.path().join("python"))?;
     builds::each_feature().and_then(|()| builds::each_target())
 }
 
