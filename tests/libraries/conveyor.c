@@ -2,7 +2,7 @@
 // with a thread for each stream. It compiles portable source with cc.
 //
 // Its attributes tell tests how many handles are alive, and what it has been told. A launch with
-// dynamic shared memory fails when it runs.
+// dynamic shared memory fails when it runs, and so does any while CONVEYOR_FAILS is set.
 
 #define _POSIX_C_SOURCE 200809L
 #include <dlfcn.h>
@@ -305,7 +305,7 @@ static const sx_error *fill(sx_stream *stream, const sx_fill *c) {
 
 static const sx_error *launch(sx_stream *stream, const sx_launch *c) {
     task t = {.kind = LAUNCH, .sequence = c->sequence};
-    if (!c->shared_bytes) memcpy(&t.code, &c->kernel, sizeof t.code);
+    if (!c->shared_bytes && !getenv("CONVEYOR_FAILS")) memcpy(&t.code, &c->kernel, sizeof t.code);
     memcpy(t.groups, c->groups, sizeof t.groups);
     for (size_t at = 0; at < c->argument_count; at++) {
         const sx_argument *argument = SX_ARGUMENT(c, at);

@@ -129,3 +129,19 @@ def test_a_convolution_is_named_though_its_activation_is_fused():
     text = "g (float[1, c, 4] x) => (float[] y) { [culprit] a = Conv(x, w)  y = Relu(a) }"
     with pytest.raises(Exception, match='Conv node "culprit"'):
         session(parse(text, w=normal(1, 3, 1))).run(None, {"x": normal(1, 5, 4)})
+
+
+def meets_failed_work():
+    model = parse("g (float[n] x) => (float[n] y) { a = Neg(x)  s = Softmax(a)  y = Add(s, x) }")
+    ours, feed = session(model, "conveyor"), {"x": normal(5)}
+    # The first failure is of single launches, and the second of a replay.
+    for _ in range(2):
+        os.environ["CONVEYOR_FAILS"] = "1"
+        with pytest.raises(Exception, match="streamexec.*conveyor"):
+            ours.run(None, feed)
+        del os.environ["CONVEYOR_FAILS"]
+        assert_agrees(ours, model, [feed])
+
+
+def test_work_that_fails_on_the_device_spoils_no_later_run(c_backend):
+    in_process(meets_failed_work, **c_backend)
