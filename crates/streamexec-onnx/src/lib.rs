@@ -9,6 +9,9 @@
 //! | `tensor` | Tensors as expressions, which are computed only when something needs their elements |
 //! | `kernel` | Turns an expression into portable source, and launches it |
 
+// The addresses that we give the runtime have 64 bits.
+#![cfg(target_pointer_width = "64")]
+
 mod device;
 mod kernel;
 mod model;

@@ -123,7 +123,7 @@ impl Subgraph {
         }
         stream.replay(&recorded.graph)?;
         self.finish(stream, &recorded.queued, deliver)?;
-        self.recordings.put_back(key, recorded);
+        self.recordings.put_back(key, recorded, stream.record()?);
         Ok(())
     }
 

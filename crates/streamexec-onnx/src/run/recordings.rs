@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use streamexec::{Buffer, Graph};
+use streamexec::{Buffer, Event, Graph};
 
 use super::program::Queued;
 
@@ -32,8 +32,8 @@ pub enum Turn {
 /// Both have the oldest first.
 #[derive(Default)]
 struct State {
-    /// A run takes its recording out, so concurrent runs never share one.
-    idle: VecDeque<(Key, Recording)>,
+    /// A run takes its recording out, so concurrent runs never share one. The event follows its last replay.
+    idle: VecDeque<(Key, Recording, Event)>,
     /// The keys of recent runs that a graph could repeat.
     noted: VecDeque<Key>,
 }
@@ -54,20 +54,24 @@ impl Default for Recordings {
 
 impl Recordings {
     pub fn take(&self, key: &Key) -> Turn {
-        let mut state = self.0.lock();
-        let found = state.idle.iter().rposition(|(own, _)| own == key);
-        match found.and_then(|at| state.idle.remove(at)) {
-            Some((_, recorded)) => Turn::Replay(Box::new(recorded)),
-            None if state.noted.contains(key) => Turn::Record,
-            None => Turn::RunNodes,
+        let (found, is_noted) = {
+            let mut state = self.0.lock();
+            let at = state.idle.iter().rposition(|(own, ..)| own == key);
+            (at.and_then(|at| state.idle.remove(at)), state.noted.contains(key))
+        };
+        match found {
+            // A replay that failed has spoilt the graph's buffers for good.
+            Some((_, recorded, last)) if last.query().is_ok() => Turn::Replay(Box::new(recorded)),
+            _ if is_noted => Turn::Record,
+            _ => Turn::RunNodes,
         }
     }
 
-    pub fn put_back(&self, key: Key, recorded: Recording) {
+    pub fn put_back(&self, key: Key, recorded: Recording, replayed: Event) {
         let mut state = self.0.lock();
-        state.idle.push_back((key, recorded));
+        state.idle.push_back((key, recorded, replayed));
         if state.idle.len() > MOST_RECORDINGS
-            && let Some((oldest, _)) = state.idle.pop_front()
+            && let Some((oldest, ..)) = state.idle.pop_front()
         {
             state.noted.retain(|other| *other != oldest);
         }
