@@ -169,6 +169,10 @@ fn options_peers_failures_and_resets_cross_the_table_and_no_handle_is_left() -> 
             near.launch(&idle.kernel("k")?, Grid::groups(1).with_shared_bytes(1), (x.write(),))?;
         }
         assert_error(near.synchronize(), Failed, &["conveyor:1", "the belt jammed"]);
+        // The device may not have skipped this yet.
+        assert!(near.fill(&x, 0).is_err());
+        assert_error(near.check(), Failed, &["the belt jammed"]);
+        near.executor().stream()?.check()?;
     }
     eventually(|| platform.reset().is_ok());
     // The platform's own, and the probe's.

@@ -16,6 +16,7 @@ pub fn test() -> Result<()> {
     ensure!(missing.is_empty(), "could not install {}", missing[0].name);
     let outside = tempfile::Builder::new().prefix("a user's ").tempdir()?;
     onnx::try_wheel(&outside.path().join("python"))?;
+    forget_last_packages();
     // This refuses changes that are not committed, which git's way would not see.
     // In the tests' own folder, its unoptimised stand-in would replace theirs.
     run(&mut cargo("package --workspace --target-dir target/packaging"))?;
@@ -30,6 +31,17 @@ pub fn test() -> Result<()> {
     let url = format!("file://{}", root().canonicalize()?.display());
     try_out(&cloned, &format!("git = {}", json!(url)), &["--git", &url, "streamexec-cli"])?;
     builds::each_feature().and_then(|()| builds::each_target())
+}
+
+/// Cargo checks a package against the others as if they came from a registry, and so would reuse its
+/// build of an older one with the same version.
+fn forget_last_packages() {
+    let built = fs::read_dir(root().join("target/packaging/debug/.fingerprint"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let ours = built.filter(|entry| entry.file_name().to_string_lossy().starts_with("streamexec"));
+    ours.for_each(|entry| _ = fs::remove_dir_all(entry.path()));
 }
 
 /// Makes the packages stand in for the registry's, for all that is built in `folder`.

@@ -60,7 +60,7 @@ impl StreamSlot {
     /// For new work. The readers of what failed work should have written still get its error.
     pub fn stream(&self) -> Result<Stream> {
         let last = self.stream.lock().clone();
-        if last.query().is_ok() { Ok(last) } else { self.renew() }
+        if last.check().is_ok() { Ok(last) } else { self.renew() }
     }
 
     /// Waits for its work, and reports a failure once.

@@ -309,6 +309,16 @@ impl Stream {
         self.submit(Command::following(&event.point))?.check()
     }
 
+    /// Says whether the stream can still run work, as far as is known now. Unlike [`query`](Self::query),
+    /// it reports a failure while later commands are still unfinished. It never blocks.
+    ///
+    /// # Errors
+    /// The original cause, if some of its work has failed or its device has been lost.
+    pub fn check(&self) -> Result<()> {
+        self.executor().check()?;
+        self.timeline().outcome(self.timeline().counts.accepted())
+    }
+
     /// Whether all that has been submitted has finished. This never blocks.
     ///
     /// # Errors
