@@ -16,15 +16,17 @@ pub fn test() -> Result<()> {
     ensure!(missing.is_empty(), "could not install {}", missing[0].name);
     let outside = tempfile::Builder::new().prefix("a user's ").tempdir()?;
     onnx::try_wheel(&outside.path().join("python"))?;
-    forget_last_packages();
+    // Cargo keeps what it has unpacked from a folder's packages, and would use that for new ones of the same
+    // version. In the tests' own folder, its unoptimised stand-in would also replace theirs.
+    let packaging =
+        tempfile::Builder::new().prefix("packaging").tempdir_in(root().join("target"))?;
     // This refuses changes that are not committed, which git's way would not see.
-    // In the tests' own folder, its unoptimised stand-in would replace theirs.
-    run(&mut cargo("package --workspace --target-dir target/packaging"))?;
+    run(cargo("package --workspace --target-dir").arg(packaging.path()))?;
     let [packaged, cloned] = ["packaged", "cloned"].map(|name| outside.path().join(name));
 
     let version = output(&mut cargo("pkgid streamexec"))?;
     let version = version.trim().rsplit(['#', '@']).next().unwrap_or_default();
-    unpack(&packaged, version)?;
+    unpack(packaging.path(), &packaged, version)?;
     let program = format!("streamexec-cli-{version}");
     try_out(&packaged, &format!("version = {}", json!(version)), &["--path", &program])?;
 
@@ -33,24 +35,13 @@ pub fn test() -> Result<()> {
     builds::each_feature().and_then(|()| builds::each_target())
 }
 
-/// Cargo checks a package against the others as if they came from a registry, and so would reuse its
-/// build of an older one with the same version.
-fn forget_last_packages() {
-    let built = fs::read_dir(root().join("target/packaging/debug/.fingerprint"))
-        .into_iter()
-        .flatten()
-        .flatten();
-    let ours = built.filter(|entry| entry.file_name().to_string_lossy().starts_with("streamexec"));
-    ours.for_each(|entry| _ = fs::remove_dir_all(entry.path()));
-}
-
 /// Makes the packages stand in for the registry's, for all that is built in `folder`.
-fn unpack(folder: &Path, version: &str) -> Result<()> {
+fn unpack(packaging: &Path, folder: &Path, version: &str) -> Result<()> {
     fs::create_dir_all(folder.join(".cargo"))?;
     let mut config = String::from("[patch.crates-io]\n");
     for name in PUBLISHED {
         let package = format!("{name}-{version}");
-        let archive = root().join(format!("target/packaging/package/{package}.crate"));
+        let archive = packaging.join(format!("package/{package}.crate"));
         run(Command::new("tar").arg("-xzf").arg(archive).current_dir(folder))?;
         for file in ["README.md", "LICENSE-MIT", "LICENSE-APACHE"] {
             let is_same =
