@@ -91,7 +91,7 @@ impl Cluster {
             --mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include data --mca osc pt2pt \
             --mca mpi_yield_when_idle 1";
         let hosts = Vec::from_iter((0..self.hosts).map(|host| format!("node{host}")));
-        let mut command = Command::new("mpirun.openmpi");
+        let mut command = Command::new(streamexec_tests::open_mpirun());
         command.args(options.split(' ')).args(["--mca", "plm_rsh_agent"]).arg(self.file("agent"));
         command.args(["--host", &hosts.join(",")]).env_remove("LOCAL_RANK");
         command

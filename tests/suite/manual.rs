@@ -1,4 +1,7 @@
-//! The manual's samples that are not Rust. The others are doc tests.
+//! The manual's links, and its samples that are not Rust. The others are doc tests.
+
+use std::fs;
+use std::path::Path;
 
 use streamexec::{Grid, Result, Source};
 
@@ -26,4 +29,33 @@ fn the_dialects_samples_run_on_the_host() -> Result<()> {
 #[ignore = "needs an OpenCL driver"]
 fn the_dialects_samples_run_on_opencl() -> Result<()> {
     samples("opencl")
+}
+
+/// The anchors that GitHub gives a page's headings.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = page.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
+    let is_kept = |c: &char| c.is_alphanumeric() || "-_".contains(*c);
+    let anchor = |text: &str| text.to_lowercase().replace(' ', "-").chars().filter(is_kept).collect();
+    headings.map(|(_, text)| anchor(text)).collect()
+}
+
+#[test]
+fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
+    let readme = Path::new("../README.md");
+    let pages = fs::read_dir("../docs").unwrap().map(|entry| entry.unwrap().path());
+    let pages = pages.filter(|file| file.extension().is_some_and(|it| it == "md"));
+    for page in pages.chain([readme.into()]) {
+        let (text, name) = (fs::read_to_string(&page).unwrap(), page.display());
+        let prose = String::from_iter(text.split("```").step_by(2));
+        let links = prose.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.starts_with("https://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            assert!(file.exists(), "{name} links to {link}");
+            let has_anchor = || anchors(&fs::read_to_string(&file).unwrap()).contains(&anchor.into());
+            assert!(anchor.is_empty() || has_anchor(), "{name} links to {link}");
+        }
+        let link = format!("(docs/{})", page.file_name().unwrap().display());
+        assert!(page == readme || fs::read_to_string(readme).unwrap().contains(&link), "{link}");
+    }
 }

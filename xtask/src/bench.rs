@@ -1,14 +1,15 @@
 //! `cargo xtask bench`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::command::{artifacts, cargo, output, root, run};
+use crate::command::{build, cargo, output, root, run};
+use crate::install::install;
 use crate::needs::{
-    self, BUILD_TOOLS, COMPILER, CPP, DISTILGPT2, DISTILGPT2_NAME, HWLOC, LLAMA_CPP, MPI, PEERS,
+    self, BUILD_TOOLS, CLBLAST, Need, COMPILER, CPP, DISTILGPT2, DISTILGPT2_NAME, HWLOC, LLAMA_CPP, MPI, PEERS,
     POCL, SMOLLM2, SMOLLM2_NAME, VALGRIND, VKFFT,
 };
 use crate::{llama_cpp, onnx};
@@ -16,42 +17,40 @@ use crate::{llama_cpp, onnx};
 /// The commit whose core a launch's instructions are compared with.
 const RELEASED: &str = "1653273";
 
-pub fn run_rows(json: bool, filter: &str) -> Result<()> {
-    // Without these the benchmark itself says which rows it could not measure.
-    needs::install(&[COMPILER, POCL, HWLOC]);
-    let has_mpi = needs::install(&[MPI]).is_empty();
-    let features = if has_mpi { " --features mpi" } else { "" };
-    let built = artifacts(&format!("--release --package streamexec-bench --benches{features}"))?;
-    let program = built.get("streamexec-bench").context("the benchmark was not built")?;
-    let bench = || Command::new(program);
-    let listed = output(bench().args(["--list", filter]))?;
-    // These are large, so only the rows that need them get them.
-    let for_llm = [CPP, BUILD_TOOLS, PEERS, SMOLLM2, LLAMA_CPP];
-    for (word, all) in [
-        ("blas:", &[PEERS][..]),
-        ("PyTorch", &[PEERS]),
-        ("dnn:", &[PEERS]),
-        ("fft:", &[PEERS, VKFFT]),
-        ("gpt2:", &[DISTILGPT2]),
-        ("llm:", &for_llm),
-        ("onnx:", &[onnx::RUNTIME, onnx::MODELS]),
-    ] {
-        if listed.contains(word) {
-            needs::install(all);
-        }
-    }
-    let mut bench = bench();
+/// A row whose name has one of these words needs that. Without it, the benchmark says that it skipped the row.
+const NEEDS: [(&[&str], &[Need]); 10] = [
+    (&[""], &[COMPILER]),
+    (&["opencl:", "PoCL", "host: completed", "1M elements", "platforms' names"], &[POCL]),
+    (&["SGEMM at n=1024 on PoCL"], &[CLBLAST]),
+    (&["read a tree"], &[HWLOC]),
+    (&["mpi:"], &[MPI]),
+    (&["blas: SGEMM", "blas: the same", "SGEMM at n=1024\n", "PyTorch", "dnn:", "on the host\n"], &[PEERS]),
+    (&["4,096 on PoCL", "1,024 on PoCL"], &[VKFFT]),
+    (&["gpt2:"], &[DISTILGPT2]),
+    (&["llm:"], &[CPP, BUILD_TOOLS, PEERS, SMOLLM2, LLAMA_CPP]),
+    (&["onnx:"], &[onnx::RUNTIME, onnx::MODELS]),
+];
+
+pub fn run_rows(json: bool, chart: Option<&Path>, filter: &str) -> Result<()> {
+    let built = || {
+        let features = if (MPI.is_present)() { " --features mpi" } else { "" };
+        let built = build(&format!("--release --package streamexec-bench --benches{features}"))?;
+        anyhow::Ok(Command::new(built.file("streamexec-bench")?))
+    };
+    let listed = output(built()?.args(["--list", filter]))?;
+    let wanted = NEEDS.iter().filter(|(words, _)| words.iter().any(|word| listed.contains(word)));
+    install(&Vec::from_iter(wanted.flat_map(|(_, needs)| needs.iter().copied())));
+    // MPI may be there now.
+    let mut bench = built()?;
     bench
         .env("STREAMEXEC_BENCH_PEERS", needs::python_folder("peers"))
         .env("STREAMEXEC_BENCH_LLAMA_CPP", llama_cpp::folder())
         .env("STREAMEXEC_BENCH_MODEL", needs::model_folder(DISTILGPT2_NAME).unwrap_or_default())
         .env("STREAMEXEC_BENCH_CHAT_MODEL", needs::model_folder(SMOLLM2_NAME).unwrap_or_default());
     if listed.contains("llm: peak memory") {
-        let built = artifacts("--release --bin streamexec-llm")?;
-        bench.env(
-            "STREAMEXEC_BENCH_PROGRAMS",
-            built.get("streamexec-llm").and_then(|it| it.parent()).context("no program")?,
-        );
+        let built = build("--release --bin streamexec-llm")?;
+        let programs = built.file("streamexec-llm")?.parent().context("no folder")?;
+        bench.env("STREAMEXEC_BENCH_PROGRAMS", programs);
     }
     if listed.contains("onnx:") {
         bench
@@ -59,11 +58,14 @@ pub fn run_rows(json: bool, filter: &str) -> Result<()> {
             .env("STREAMEXEC_BENCH_ONNX_RUNTIME", needs::python_folder("onnx"))
             .env("STREAMEXEC_BENCH_ONNX_MODELS", onnx::models());
     }
-    if listed.contains("own cost") && needs::install(&[VALGRIND]).is_empty() {
+    if listed.contains("own cost") && install(&[VALGRIND]).is_empty() {
         match build_launch_cost() {
             Ok(folder) => _ = bench.env("STREAMEXEC_BENCH_LAUNCH_COST", folder),
             Err(error) => eprintln!("could not build against the last release: {error:#}"),
         }
+    }
+    if let Some(chart) = chart {
+        bench.arg("--chart").arg(chart);
     }
     run(bench.args(json.then_some("--json")).arg(filter))
 }

@@ -6,6 +6,8 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 
 use crate::command::{cargo, output, run};
+use crate::install::require;
+use crate::needs::{Need, Source, has_target};
 
 const ALONE: &str = "--package streamexec --no-default-features --features=";
 const MOST_CRATES: usize = 45;
@@ -15,6 +17,13 @@ const TARGETS: [&str; 4] = [
     "aarch64-apple-darwin",
     "x86_64-pc-windows-gnu",
 ];
+
+const STANDARD_LIBRARIES: Need = Need {
+    name: "Rust's standard library for four other systems",
+    suites: "the type checks for those",
+    is_present: || TARGETS.into_iter().all(has_target),
+    source: Source::Built(|| run(Command::new("rustup").args(["target", "add"]).args(TARGETS))),
+};
 
 pub fn each_feature() -> Result<()> {
     for feature in ["", "abi", "cuda", "dnn", "fft", "host", "machine", "opencl", "plugins"] {
@@ -28,7 +37,7 @@ pub fn each_feature() -> Result<()> {
 }
 
 pub fn each_target() -> Result<()> {
-    run(Command::new("rustup").args(["target", "add"]).args(TARGETS))?;
+    require(&[STANDARD_LIBRARIES])?;
     TARGETS.into_iter().try_for_each(type_check)
 }
 

@@ -9,11 +9,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-/// So that no other MPI is built against.
-pub const MPICC: &str = "/usr/bin/mpicc.openmpi";
-
-/// The words that build everything, with the parts that need MPI.
-pub const WITH_MPI: &str = "--workspace --features streamexec-tests/mpi,streamexec-bench/mpi";
+/// The Rust that the lints and the API's snapshots are pinned to.
+pub const PINNED: &str = concat!(env!("CARGO_PKG_RUST_VERSION"), ".0");
 
 pub const PUBLISHED: [&str; 11] = [
     "streamexec",
@@ -28,6 +25,14 @@ pub const PUBLISHED: [&str; 11] = [
     "streamexec-plugins",
     "streamexec-sim",
 ];
+
+/// Cargo's words for every package.
+pub fn workspace(with_mpi: bool) -> &'static str {
+    match with_mpi {
+        true => "--workspace --features streamexec-tests/mpi,streamexec-bench/mpi",
+        false => "--workspace",
+    }
+}
 
 pub fn root() -> &'static Path {
     Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
@@ -50,21 +55,56 @@ pub fn unstable_rustdoc() -> PathBuf {
     root().join("xtask/src/rustdoc.sh")
 }
 
-/// Cargo with these words, at the top of the workspace.
-pub fn cargo(words: &str) -> Command {
-    let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.args(words.split(' ')).current_dir(root()).env("MPICC", MPICC);
-    // Most of these builds are first ones, which that only slows down.
-    command.env("CARGO_INCREMENTAL", "0");
-    command
+/// Open MPI's program of this name. Debian adds a suffix, which tells it from another MPI's.
+pub fn open_mpi(name: &str) -> Option<&'static str> {
+    let (names, flag) = match name {
+        "mpicc" => (["mpicc.openmpi", "mpicc"], "--showme:version"),
+        _ => (["mpirun.openmpi", "mpirun"], "--version"),
+    };
+    names.into_iter().find(|name| succeeds(Command::new(name).arg(flag)))
 }
 
-/// The same in a folder of `tests/` that is a workspace of its own.
-pub fn apart(folder: &str, words: &str) -> Command {
-    let mut command = cargo(words);
-    command.current_dir(root().join("tests").join(folder)).env_remove("STREAMEXEC_DEVICE");
-    command.env("CARGO_TARGET_DIR", root().join("target").join(folder));
-    command
+fn with_words(mut cargo: Command, words: &str) -> Command {
+    // So that no other MPI is built against.
+    cargo.args(words.split(' ')).current_dir(root()).envs(open_mpi("mpicc").map(|it| ("MPICC", it)));
+    // Most of these builds are first ones, which that only slows down.
+    cargo.env("CARGO_INCREMENTAL", "0");
+    cargo
+}
+
+/// Cargo with these words, at the top of the workspace.
+pub fn cargo(words: &str) -> Command {
+    with_words(Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into())), words)
+}
+
+pub fn is_pinned_rust() -> bool {
+    let own = concat!("cargo ", env!("CARGO_PKG_RUST_VERSION"), ".");
+    output(&mut cargo("--version")).is_ok_and(|version| version.starts_with(own))
+}
+
+/// The same with the [`PINNED`] Rust.
+pub fn pinned_cargo(words: &str) -> Command {
+    if is_pinned_rust() {
+        return cargo(words);
+    }
+    let mut rustup = Command::new("rustup");
+    rustup.args(["run", PINNED, "cargo"]).env_remove("CARGO");
+    with_words(rustup, words)
+}
+
+/// Moves Cargo to a folder of `tests/` that is a workspace of its own.
+pub fn apart(folder: &str, mut cargo: Command) -> Command {
+    cargo.current_dir(root().join("tests").join(folder)).env_remove("STREAMEXEC_DEVICE");
+    cargo.env("CARGO_TARGET_DIR", root().join("target").join(folder));
+    cargo
+}
+
+/// `ruff` or `mypy` in its pinned version, with its arguments.
+pub fn python_tool(words: &str) -> Command {
+    let mut python = Command::new("python3");
+    python.arg("-m").args(words.split(' ')).current_dir(root());
+    python.env("PYTHONPATH", root().join("target/python/lints"));
+    python
 }
 
 /// Prints a step, with the minutes and seconds since the first.
@@ -95,17 +135,51 @@ pub fn succeeds(command: &mut Command) -> bool {
     quiet.status().is_ok_and(|status| status.success())
 }
 
-/// Builds with these words, and gives each target's program or shared library.
-pub fn artifacts(words: &str) -> Result<BTreeMap<String, PathBuf>> {
+/// What a build has made.
+pub struct Built {
+    /// Each target's program or shared library.
+    pub files: BTreeMap<String, PathBuf>,
+    pub tests: Vec<TestProgram>,
+}
+
+pub struct TestProgram {
+    /// The folder of its package, in which Cargo would run it.
+    pub folder: PathBuf,
+    pub target: String,
+    pub file: PathBuf,
+}
+
+impl Built {
+    pub fn file(&self, target: &str) -> Result<&Path> {
+        Ok(self.files.get(target).with_context(|| format!("{target} was not built"))?)
+    }
+}
+
+/// Runs `cargo build` with these words.
+pub fn build(words: &str) -> Result<Built> {
     announce(&format!("cargo build {words}"));
-    let built =
-        output(&mut cargo(&format!("build --message-format json-render-diagnostics {words}")))?;
-    let artifact = |message: Value| {
-        let mut files = message["filenames"].as_array()?.iter().filter_map(Value::as_str);
+    built_by(&mut cargo(&format!("build {words}")))
+}
+
+pub fn built_by(cargo: &mut Command) -> Result<Built> {
+    let messages = output(cargo.args(["--message-format", "json-render-diagnostics"]))?;
+    let mut built = Built { files: BTreeMap::new(), tests: Vec::new() };
+    for message in serde_json::Deserializer::from_str(&messages).into_iter::<Value>().flatten() {
+        let mut files = message["filenames"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let library = files.find(|file| file.ends_with(".so") || file.ends_with(".dll"));
-        let file = message["executable"].as_str().or(library)?;
-        Some((message["target"]["name"].as_str()?.to_owned(), file.into()))
-    };
-    let messages = serde_json::Deserializer::from_str(&built).into_iter();
-    Ok(messages.flatten().filter_map(artifact).collect())
+        let Some(file) = message["executable"].as_str().or(library) else { continue };
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (target, is_test) = (text(&message["target"]["name"]), message["profile"]["test"] == true);
+        let kind = &message["target"]["kind"][0];
+        if is_test && kind != "bench" {
+            let folder = PathBuf::from(text(&message["manifest_path"])).with_file_name("");
+            built.tests.push(TestProgram { folder, target: target.clone(), file: file.into() });
+        }
+        // The unit tests of a library or a program have its name.
+        if !is_test || kind == "test" || kind == "bench" {
+            built.files.insert(target, file.into());
+        }
+    }
+    built.tests.sort_by(|a, b| (&a.folder, &a.target).cmp(&(&b.folder, &b.target)));
+    Ok(built)
 }

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::command::{artifacts, empty_folder, run, succeeds};
+use crate::command::{build, empty_folder, run, succeeds};
 use crate::needs::{COMPILER, CPP, LOADER, Need, Source, conda_folder, nvrtc_folder};
 use crate::parts::{self, Part as _};
 use crate::{conformance, headers};
@@ -111,7 +111,7 @@ impl parts::Part for Part {
 
 pub fn check(chosen: &[Part], kernels: &str) -> Result<()> {
     let targets = "--workspace --bins --example kernels --example streamexec-compilers --test cuda";
-    let built = if chosen == [Part::Headers] { Default::default() } else { artifacts(targets)? };
+    let built = if chosen == [Part::Headers] { Default::default() } else { build(targets)?.files };
     let file = |name: &str| built.get(name).with_context(|| format!("{name} was not built"));
     parts::each(chosen, |part| {
         // A cache from an earlier run would hide a compiler that no longer works.

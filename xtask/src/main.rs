@@ -8,6 +8,7 @@ mod command;
 mod compilers;
 mod conformance;
 mod headers;
+mod install;
 mod llama_cpp;
 mod needs;
 mod onnx;
@@ -15,23 +16,41 @@ mod package;
 mod parts;
 mod sanitize;
 mod stress;
+mod summary;
 mod systems;
 mod test;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
 /// The project's own commands.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
+struct Arguments {
+    #[command(subcommand)]
+    task: Task,
+    #[command(flatten)]
+    limits: install::Limits,
+}
+
+#[derive(Subcommand)]
 enum Task {
-    /// Install what the tests need, then check formatting, lints and docs, and run every test
-    Test,
+    /// Install what the tests need, run every test and lint, and print a summary
+    Test {
+        /// Test only core, the host and the simulator, unoptimised, and install nothing
+        #[arg(long)]
+        quick: bool,
+    },
     /// Measure each speed target beside its peer
     Bench {
         /// Print one JSON document
         #[arg(long)]
         json: bool,
+        /// Also draw the rows into this SVG file
+        #[arg(long, value_name = "FILE")]
+        chart: Option<PathBuf>,
         /// Run only the rows whose names contain this
         filter: Option<String>,
     },
@@ -77,7 +96,7 @@ enum Task {
     },
     /// Compare the public API with its snapshot
     Api {
-        /// Write the snapshot anew
+        /// Add new items to the snapshot. A removal is still refused.
         #[arg(long)]
         update: bool,
     },
@@ -88,11 +107,13 @@ enum Task {
 }
 
 fn main() -> Result<()> {
-    match Task::parse() {
-        Task::Test => test::all(),
+    let Arguments { task, limits } = Arguments::parse();
+    install::LIMITS.get_or_init(|| limits);
+    match task {
+        Task::Test { quick: true } => test::quick(),
+        Task::Test { quick: false } => test::all(),
         Task::Api { update } => {
-            needs::install(&[needs::MPI]);
-            api::compare(update)
+            install::require(&[needs::PINNED_RUST]).and_then(|()| api::compare(update))
         }
         Task::Compilers { parts, kernels } => {
             compilers::check(&parts, &kernels.unwrap_or_default())
@@ -106,8 +127,8 @@ fn main() -> Result<()> {
         Task::Sanitize { tool } => sanitize::all(tool),
         Task::Soak { commands } => stress::soak(commands),
         Task::GpuBundle => bundle::build().map(|folder| println!("{}", folder.display())),
-        Task::Bench { json, filter } => {
-            bench::run_rows(json, filter.as_deref().unwrap_or_default())
+        Task::Bench { json, chart, filter } => {
+            bench::run_rows(json, chart.as_deref(), filter.as_deref().unwrap_or_default())
         }
     }
 }

@@ -1,11 +1,11 @@
-//! What the tests need besides Rust, and how to get it.
+//! What the commands need besides Rust, how to tell that it is there, and where it comes from.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
-use crate::command::{MPICC, artifacts, cargo, is_root, output, root, run, succeeds};
+use crate::command::{cargo, open_mpi, pinned_cargo, python_tool, root, succeeds};
 use crate::llama_cpp;
 
 pub const POCL_ICD: &str = "/etc/OpenCL/vendors/pocl.icd";
@@ -23,7 +23,10 @@ pub struct Need {
 #[derive(Clone, Copy)]
 pub enum Source {
     Apt(&'static str),
+    /// A component of the Rust in use.
     Rustup(&'static str),
+    /// The Rust that the lints are pinned to, with rustfmt and clippy.
+    PinnedRust,
     /// The standard library for another system.
     RustTarget(&'static str),
     /// Packages of conda-forge with all that they need, into a `conda_folder`.
@@ -39,13 +42,6 @@ pub enum Source {
     Nowhere,
 }
 
-pub const RUSTFMT: Need = Need {
-    name: "rustfmt",
-    suites: "the check of formatting",
-    is_present: || succeeds(&mut cargo("fmt --version")),
-    source: Source::Rustup("rustfmt"),
-};
-
 pub const CLIPPY: Need = Need {
     name: "clippy",
     suites: "the lints",
@@ -53,15 +49,14 @@ pub const CLIPPY: Need = Need {
     source: Source::Rustup("clippy"),
 };
 
-/// Each release of rustdoc writes another format.
-pub const SNAPSHOTS_RUST: Need = Need {
-    name: concat!("Rust ", env!("CARGO_PKG_RUST_VERSION"), " exactly"),
-    suites: "the check of the public API",
+/// Each release has other lints, and its rustdoc writes another format.
+pub const PINNED_RUST: Need = Need {
+    name: concat!("Rust ", env!("CARGO_PKG_RUST_VERSION"), " with rustfmt and clippy"),
+    suites: "the lints and the check of the public API",
     is_present: || {
-        let own = concat!("cargo ", env!("CARGO_PKG_RUST_VERSION"), ".");
-        output(&mut cargo("--version")).is_ok_and(|version| version.starts_with(own))
+        ["fmt", "clippy"].iter().all(|tool| succeeds(&mut pinned_cargo(&format!("{tool} --version"))))
     },
-    source: Source::Nowhere,
+    source: Source::PinnedRust,
 };
 
 pub const RUST_SOURCE: Need = Need {
@@ -159,23 +154,41 @@ pub const CLBLAST: Need = Need {
     source: Source::Apt("libclblast1"),
 };
 
+/// The crate `mpi` generates its bindings with libclang.
 pub const MPI: Need = Need {
-    name: "Open MPI and libclang (libopenmpi-dev, openmpi-bin, libclang-dev)",
-    suites: "the tests under mpirun, and the check of the public API",
+    name: "Open MPI and libclang (libopenmpi-dev, openmpi-bin, clang)",
+    suites: "the tests under mpirun",
     is_present: || {
-        succeeds(Command::new("mpirun.openmpi").arg("--version"))
-            && Path::new(MPICC).exists()
-            && has_library("libmpi.so ")
-            && succeeds(Command::new("dpkg").args(["--status", "libclang-dev"]))
+        // The loader's list also has `libclang-cpp`, which is another library.
+        let libclang = ["libclang.so", "libclang-1", "libclang-2"];
+        open_mpi("mpirun").is_some()
+            && open_mpi("mpicc").is_some_and(|mpicc| has_headers(mpicc, &["mpi.h"]))
+            && has_headers("clang", &["stddef.h"])
+            && libclang.into_iter().any(has_library)
     },
-    source: Source::Apt("libopenmpi-dev openmpi-bin libclang-dev"),
+    source: Source::Apt("libopenmpi-dev openmpi-bin clang"),
 };
 
-pub const PYTHON: Need = Need {
-    name: "NumPy, ruff and mypy",
-    suites: "the test of DLPack, and the checks of Python",
-    is_present: || python_folder("tests").is_dir(),
-    source: Source::Python("tests", "numpy>=2.2.5,<3 ruff mypy"),
+pub const NUMPY: Need = Need {
+    name: "NumPy",
+    suites: "the tests of DLPack and FFT beside it",
+    is_present: || python_folder("tests").join("numpy").is_dir(),
+    source: Source::Python("tests", "numpy>=2.2.5,<3"),
+};
+
+/// mypy also reads NumPy's types, so that is pinned here too.
+const PYTHON_LINTERS: &str = "ruff==0.17.8 mypy==2.5.0 numpy==2.4.6";
+
+pub const PYTHON_LINTS: Need = Need {
+    name: "ruff and mypy",
+    suites: "the lints of Python",
+    is_present: || {
+        PYTHON_LINTERS.split(' ').take(2).filter_map(|it| it.split_once("==")).all(|(tool, version)| {
+            let said = python_tool(&format!("{tool} --version")).output();
+            said.is_ok_and(|said| said.stdout.starts_with(format!("{tool} {version}").as_bytes()))
+        })
+    },
+    source: Source::Python("lints", PYTHON_LINTERS),
 };
 
 pub const PEERS: Need = Need {
@@ -192,7 +205,7 @@ pub const VKFFT: Need = Need {
     name: "VkFFT and OpenCL's headers (libvkfft-dev, opencl-headers)",
     suites: "the benchmarks of FFT on PoCL",
     is_present: || {
-        ["vkFFT.h", "CL/cl.h"].iter().all(|header| Path::new("/usr/include").join(header).exists())
+        has_headers("cc", &["vkFFT.h", "CL/cl.h"])
     },
     source: Source::Apt("libvkfft-dev opencl-headers"),
 };
@@ -273,93 +286,14 @@ fn has_loader() -> bool {
     has_library("libOpenCL.so.1")
 }
 
+/// Whether that compiler finds them all.
+fn has_headers(compiler: &str, headers: &[&str]) -> bool {
+    let includes = headers.iter().flat_map(|header| ["-include", header]);
+    succeeds(Command::new(compiler).args(includes).args("-E -x c /dev/null".split(' ')))
+}
+
 pub fn has_library(name: &str) -> bool {
     let libraries = Command::new("/sbin/ldconfig").arg("-p").output();
     libraries.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).contains(name))
 }
 
-/// Installs what is absent, and returns what still is. Standard output stays untouched.
-pub fn install(needs: &[Need]) -> Vec<Need> {
-    let absent = |need: &Need| !(need.is_present)();
-    let mut updated = false;
-    for need in needs.iter().copied().filter(absent) {
-        let installed = match need.source {
-            Source::Rustup(component) => {
-                run(Command::new("rustup").args(["component", "add", component]))
-            }
-            Source::RustTarget(target) => {
-                run(Command::new("rustup").args(["target", "add", target]))
-            }
-            Source::Conda(folder, packages) => conda(packages, &conda_folder(folder)),
-            Source::Wheels(wheels) => {
-                install(&[PIP]);
-                wheels.iter().try_for_each(|(major, wheel)| {
-                    pip(&format!("--no-deps {wheel}"), &nvrtc_folder(major))
-                })
-            }
-            Source::Python(folder, packages) => {
-                install(&[PIP]);
-                pip(packages, &python_folder(folder))
-            }
-            Source::Nowhere => Ok(()),
-            Source::Built(build) => build(),
-            Source::Model(name) => {
-                // With a test, the dependencies get the features that they have in the tests' build.
-                artifacts("--workspace --bin streamexec-llm --test program").and_then(|built| {
-                    let mut fetch =
-                        Command::new(built.get("streamexec-llm").context("no program")?);
-                    fetch.args([
-                        "--device", "host", "--model", name, "--raw", "--tokens", "0", "Fetched",
-                    ]);
-                    fetch.env("HF_HUB_CACHE", models_folder());
-                    run(fetch.env("STREAMEXEC_CACHE_DIR", cache_folder()).stdout(std::io::stderr()))
-                })
-            }
-            Source::Apt(packages) => {
-                // One unreachable source fails the update, though the others may have the packages.
-                if !std::mem::replace(&mut updated, true) {
-                    _ = apt("update");
-                }
-                apt(&format!("install --yes --no-install-recommends {packages}"))
-            }
-        };
-        if let Err(error) = installed {
-            eprintln!("could not install {}: {error:#}", need.name);
-        }
-    }
-    needs.iter().copied().filter(absent).collect()
-}
-
-/// Fails if anything was skipped where nothing may be.
-pub fn allow_skipping(skipped: usize) -> Result<()> {
-    let in_ci =
-        std::env::var("CI").is_ok_and(|ci| matches!(&*ci.trim().to_lowercase(), "true" | "1"));
-    ensure!(skipped == 0 || !in_ci, "nothing may be skipped with CI=true");
-    Ok(())
-}
-
-/// Its packages hold their folder's path, so that cannot be renamed afterwards.
-fn conda(packages: &str, folder: &Path) -> Result<()> {
-    let mut command = Command::new("micromamba");
-    command
-        .args("create --yes --quiet --override-channels --channel conda-forge --prefix".split(' '));
-    run(command.arg(folder).args(packages.split(' ')).stdout(std::io::stderr()))
-        .inspect_err(|_| _ = std::fs::remove_dir_all(folder))
-}
-
-/// The folder gets its name last, so a broken download is never taken for a whole one.
-fn pip(words: &str, folder: &Path) -> Result<()> {
-    let partial = folder.with_extension("partial");
-    [&partial, folder].iter().for_each(|old| _ = std::fs::remove_dir_all(old));
-    let mut command = Command::new("python3");
-    command
-        .args("-m pip install --quiet --no-warn-conflicts --only-binary :all: --target".split(' '));
-    run(command.arg(&partial).args(words.split(' ')).stdout(std::io::stderr()))?;
-    Ok(std::fs::rename(partial, folder)?)
-}
-
-fn apt(words: &str) -> Result<()> {
-    let mut command = Command::new(if is_root() { "env" } else { "sudo" });
-    command.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]).args(words.split(' '));
-    run(command.stdout(std::io::stderr()))
-}

@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::command::{artifacts, empty_folder, root, run};
+use crate::command::{Built, build, empty_folder, root, run};
+use crate::install::require;
 use crate::needs::{self, COMPILER, NVRTC, Need, OCLGRIND, PIP, POCL, POCL_ICD, Source};
 
 const SUITES: &str = "the tests of the provider for ONNX Runtime";
@@ -74,33 +75,19 @@ fn fetch_models() -> Result<()> {
     Ok(fs::rename(partial, models())?)
 }
 
-fn require(all: &[Need]) -> Result<()> {
-    match needs::install(all).first() {
-        Some(missing) => bail!("could not install {}", missing.name),
-        None => Ok(()),
-    }
-}
-
-fn built(words: &str, name: &str) -> Result<PathBuf> {
-    artifacts(words)?.remove(name).with_context(|| format!("{name} was not built"))
-}
-
 pub fn provider() -> Result<PathBuf> {
-    built("--release --package streamexec-onnx", "streamexec_onnx")
+    Ok(build("--release --package streamexec-onnx")?.file("streamexec_onnx")?.into())
 }
-
-/// With a test, the dependencies get the features that they have in the tests' build.
-const AS_FOR_TESTS: &str = "--workspace --lib --test program";
 
 /// Python, with all that `tests/onnx` looks for.
-fn tests_on(provider: &Path) -> Result<impl Fn(&str) -> Result<Command>> {
-    let stand_in = built(AS_FOR_TESTS, "cuda_stand_in")?;
+fn tests_on(provider: &Path, built: &Built) -> Result<impl Fn(&str) -> Result<Command>> {
+    let stand_in = built.file("cuda_stand_in")?;
     Ok(move |words: &str| {
         let mut tests = python(&[needs::python_folder("onnx"), package()])?;
         tests.args(words.split(' ')).current_dir(root().join("tests/onnx"));
         tests
             .env("STREAMEXEC_TEST_ONNX_PROVIDER", provider)
-            .env("STREAMEXEC_TEST_STAND_IN", &stand_in);
+            .env("STREAMEXEC_TEST_STAND_IN", stand_in);
         tests.env("STREAMEXEC_TEST_OLD_RUNTIME", needs::python_folder("old-runtime"));
         tests
             .env("STREAMEXEC_TEST_ONNX_MODELS", models())
@@ -117,9 +104,8 @@ fn pytest(tests: impl Fn(&str) -> Result<Command>) -> Result<Command> {
     Ok(pytest)
 }
 
-pub fn test_sample() -> Result<()> {
-    let provider = built(AS_FOR_TESTS, "streamexec_onnx")?;
-    let tests = tests_on(&provider)?;
+pub fn test_sample(built: &Built) -> Result<()> {
+    let tests = tests_on(built.file("streamexec_onnx")?, built)?;
     run(&mut pytest(&tests)?)?;
     run(&mut tests("nodes.py host --every 5 --least 200")?)?;
     run(tests("nodes.py opencl --every 40 --least 20")?.env("OCL_ICD_VENDORS", POCL_ICD))
@@ -127,7 +113,8 @@ pub fn test_sample() -> Result<()> {
 
 pub fn test_all(devices: &[String]) -> Result<()> {
     let provider = require(&FOR_TESTS).and_then(|()| provider())?;
-    let tests = tests_on(&provider)?;
+    let built = build("--package cuda-stand-in")?;
+    let tests = tests_on(&provider, &built)?;
     let nodes = run(tests("nodes.py")?.args(devices));
     nodes.and(run(pytest(&tests)?.env("STREAMEXEC_TEST_THOROUGH", "1")))
 }

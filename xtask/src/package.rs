@@ -8,12 +8,12 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::command::{PUBLISHED, cargo, output, root, run};
-use crate::needs::{self, CLIPPY, COMPILER};
+use crate::install::require;
+use crate::needs::{CLIPPY, COMPILER};
 use crate::{builds, onnx};
 
 pub fn test() -> Result<()> {
-    let missing = needs::install(&[CLIPPY, COMPILER]);
-    ensure!(missing.is_empty(), "could not install {}", missing[0].name);
+    require(&[CLIPPY, COMPILER])?;
     let outside = tempfile::Builder::new().prefix("a user's ").tempdir()?;
     onnx::try_wheel(&outside.path().join("python"))?;
     // Cargo keeps what it has unpacked from a folder's packages, and would use that for new ones of the same
@@ -53,7 +53,7 @@ fn unpack(packaging: &Path, folder: &Path, version: &str) -> Result<()> {
     Ok(fs::write(folder.join(".cargo/config.toml"), config)?)
 }
 
-/// Runs the README's sample in a new project, and installs and runs the program.
+/// Runs the README's sample and the tutorial in a new project, and installs and runs the program.
 fn try_out(folder: &Path, dependency: &str, install: &[&str]) -> Result<()> {
     let in_folder = |mut command: Command| {
         command.current_dir(folder).env("CARGO_TARGET_DIR", folder.with_file_name("target"));
@@ -68,9 +68,18 @@ fn try_out(folder: &Path, dependency: &str, install: &[&str]) -> Result<()> {
     fs::write(folder.join("sample/src/main.rs"), sample.context("the README has no sample")?)?;
     fs::write(
         &manifest,
-        fs::read_to_string(&manifest)? + &format!("streamexec = {{ {dependency} }}\n"),
+        fs::read_to_string(&manifest)? + &format!("streamexec = {{ {dependency} }}\npollster = '1'\n"),
     )?;
-    run(&mut in_folder(cargo("run --release --manifest-path sample/Cargo.toml")))?;
+    let sample = || in_folder(cargo("run --release --manifest-path sample/Cargo.toml"));
+    run(&mut sample())?;
+    let tutorial = fs::read_to_string(root().join("docs/tutorial.md"))?;
+    let steps = programs_with_output(&tutorial);
+    ensure!(!steps.is_empty(), "the tutorial shows no output");
+    for (program, shown) in steps {
+        fs::write(folder.join("sample/src/main.rs"), program)?;
+        let printed = output(sample().env("STREAMEXEC_DEVICE", "host"))?;
+        ensure!(printed == shown, "the tutorial shows\n{shown}but its program prints\n{printed}");
+    }
 
     run(in_folder(cargo("install --root installed")).args(install))?;
     let program = || in_folder(Command::new(folder.join("installed/bin/streamexec")));
@@ -78,4 +87,11 @@ fn try_out(folder: &Path, dependency: &str, install: &[&str]) -> Result<()> {
     let report: Value = serde_json::from_str(&report)?;
     ensure!(report["failed"] == 0 && report["passed"].as_u64() > Some(0), "{report:#}");
     run(program().arg("devices"))
+}
+
+/// Each block of Rust that a block of `text` follows. Output that varies by machine is in `console` blocks.
+fn programs_with_output(page: &str) -> Vec<(&str, &str)> {
+    let blocks = Vec::from_iter(page.split("```").skip(1).step_by(2));
+    let pairs = blocks.windows(2);
+    pairs.filter_map(|pair| pair[0].strip_prefix("rust\n").zip(pair[1].strip_prefix("text\n"))).collect()
 }

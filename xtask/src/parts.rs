@@ -1,10 +1,11 @@
-//! Commands whose parts each have needs of their own, and go on after one has failed.
+//! Commands whose parts each have needs of their own.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::command::announce;
-use crate::needs::{self, Need};
+use crate::install::install;
+use crate::needs::Need;
+use crate::summary::Summary;
 
 pub trait Part: ValueEnum + Copy {
     fn needs(self) -> &'static [Need];
@@ -17,24 +18,12 @@ pub trait Part: ValueEnum + Copy {
 
 /// Runs the chosen parts, or all if none is, and ends with a line for each.
 pub fn each<P: Part>(chosen: &[P], mut check: impl FnMut(P) -> Result<()>) -> Result<()> {
-    let (mut lines, mut failed, mut skipped) = (Vec::new(), 0, 0);
+    let mut summary = Summary::default();
     for part in if chosen.is_empty() { P::value_variants() } else { chosen } {
-        let name = part.name();
-        announce(&format!("== {name}"));
-        let missing = Vec::from_iter(needs::install(part.needs()).iter().map(|need| need.name));
-        lines.push(match missing.is_empty().then(|| check(*part)) {
-            Some(Ok(())) => format!("passed   {name}"),
-            Some(Err(error)) => {
-                failed += 1;
-                format!("FAILED   {name}: {error:#}")
-            }
-            None => {
-                skipped += 1;
-                format!("skipped  {name}: could not get {}", missing.join("; "))
-            }
-        });
+        match &install(part.needs())[..] {
+            [] => _ = summary.step(&part.name(), || check(*part)),
+            missing => summary.skip(&part.name(), missing),
+        }
     }
-    announce(&format!("done\n{}", lines.join("\n")));
-    ensure!(failed == 0, "{failed} of {} parts failed", lines.len());
-    needs::allow_skipping(skipped)
+    summary.end()
 }

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use crate::command::{cargo, root, run};
+use crate::install::require;
 use crate::needs::{
     self, COMPILER, NVRTC, OCLGRIND, OCLGRIND_LIBRARY, POCL, POCL_ICD, RUST_SOURCE,
 };
@@ -30,8 +31,7 @@ const BOTH: &str = "allocator_may_return_null=1 use_sigaltstack=0";
 const PACKAGES: &str = "core host opencl cuda sim machine plugins abi tests";
 
 pub fn all(only: Option<Tool>) -> Result<()> {
-    let missing = needs::install(&[COMPILER, POCL, OCLGRIND, NVRTC, RUST_SOURCE]);
-    ensure!(missing.is_empty(), "could not install {}", missing[0].name);
+    require(&[COMPILER, POCL, OCLGRIND, NVRTC, RUST_SOURCE])?;
     let mut tools =
         Tool::value_variants().iter().filter(|tool| only.is_none_or(|only| only == **tool));
     let check = |tool: &Tool| {

@@ -1,13 +1,14 @@
 //! `cargo xtask soak` and `cargo xtask model`.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use crate::command::{apart, cargo, run};
+use crate::install::require;
 use crate::needs::{self, COMPILER, POCL, POCL_ICD};
 
 /// The host gets all of the commands, the slower platforms a tenth each, and devices that get lost a fiftieth.
 pub fn soak(commands: u64) -> Result<()> {
-    ensure!(needs::install(&[COMPILER, POCL]).is_empty(), "the soak needs a C compiler and PoCL");
+    require(&[COMPILER, POCL])?;
     [("host", commands), ("opencl", commands / 10), ("sim", commands / 10), ("lost", commands / 50)]
         .into_iter()
         .try_for_each(|(platform, count)| {
@@ -21,6 +22,6 @@ pub fn soak(commands: u64) -> Result<()> {
 }
 
 pub fn model(schedules: u64) -> Result<()> {
-    run(&mut apart("model", "test --locked --package model-loom"))?;
-    run(&mut apart("model", &format!("run --locked -- --schedules {schedules}")))
+    run(&mut apart("model", cargo("test --locked --package model-loom")))?;
+    run(&mut apart("model", cargo(&format!("run --locked -- --schedules {schedules}"))))
 }

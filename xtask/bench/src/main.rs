@@ -3,6 +3,7 @@
 mod allocations;
 mod bandwidth;
 mod blas;
+mod chart;
 mod collectives;
 mod cuda;
 mod dialect;
@@ -25,7 +26,7 @@ mod served;
 mod sharing;
 mod starting;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use serde_json::json;
 use streamexec::plugins::bf16;
@@ -39,6 +40,9 @@ use crate::row::{Goal, Measured, Row, Skipped, line};
 struct Arguments {
     #[arg(long)]
     json: bool,
+    /// Draw the rows into this SVG file
+    #[arg(long)]
+    chart: Option<std::path::PathBuf>,
     #[arg(default_value = "")]
     filter: String,
     /// Be our side of the row for the topology
@@ -234,7 +238,7 @@ const ALL: &[Benchmark] = &[
 ];
 
 fn main() -> Result<()> {
-    let Arguments { json, filter, read_topology, serve_gpt2, serve_all_reduce, serve_start, list } =
+    let Arguments { json, chart, filter, read_topology, serve_gpt2, serve_all_reduce, serve_start, list } =
         Arguments::parse();
     if let Some(root) = read_topology {
         return machine::print_topology(&root);
@@ -263,8 +267,12 @@ fn main() -> Result<()> {
             continue;
         }
         match measure().map(|measured| Row { name, goal, measured }) {
-            Ok(row) if json => rows.push(row.to_json()),
-            Ok(row) => println!("{row}"),
+            Ok(row) => {
+                if !json {
+                    println!("{row}");
+                }
+                rows.push(row);
+            }
             Err(why) if why.is::<Skipped>() => skipped.push((name, why.to_string())),
             Err(error) => {
                 eprintln!("{name}: not measured: {error:#}");
@@ -274,9 +282,14 @@ fn main() -> Result<()> {
     }
     if json {
         let skipped = skipped.iter().map(|(name, why)| json!({ "name": name, "reason": why }));
+        let rows = Vec::from_iter(rows.iter().map(Row::to_json));
         println!("{:#}", json!({ "rows": rows, "skipped": Vec::from_iter(skipped) }));
     } else {
         skipped.iter().for_each(|(name, why)| println!("\nnone   {name}\n       {why}"));
+    }
+    if let Some(file) = chart {
+        std::fs::write(&file, chart::draw(&rows))
+            .with_context(|| format!("cannot write {}", file.display()))?;
     }
     ensure!(unmeasured == 0, "{unmeasured} rows were not measured");
     Ok(())

@@ -136,6 +136,10 @@ impl Row {
         }
     }
 
+    pub fn is_met(&self) -> bool {
+        self.verdict().3
+    }
+
     fn figures(&self) -> (&'static str, [f64; 2]) {
         let times = [self.measured.ours, self.measured.peer];
         match self.measured.unit {

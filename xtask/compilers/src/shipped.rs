@@ -95,10 +95,12 @@ fn texts(places: &[&str]) -> impl Iterator<Item = (PathBuf, String)> {
     files.filter_map(|file| fs::read_to_string(&file).ok().map(|text| (file, text)))
 }
 
-/// Fenced C, and strings that start with a kernel.
+/// Fenced C, and strings that start with a kernel or ask for version 2.
 fn kernels_within(text: &str) -> Vec<&str> {
     let fenced = text.split("```c\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let quoted = text.split('"').filter(|part| part.trim_start().starts_with("KERNEL void"));
+    let quoted = text.split('"').filter(|part| {
+        ["KERNEL void", "#define STREAMEXEC_DIALECT 2\n"].iter().any(|it| part.trim_start().starts_with(it))
+    });
     fenced.chain(quoted).filter(|text| text.contains("KERNEL")).collect()
 }
 

@@ -2,7 +2,6 @@
 
 mod trial;
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -10,8 +9,9 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 pub use self::trial::try_on_stand_in;
-use crate::command::{artifacts, empty_folder, root, run};
-use crate::needs::{self, LOADER};
+use crate::command::{self, Built, empty_folder, root, run};
+use crate::install::require;
+use crate::needs::LOADER;
 
 const MOST_BYTES: u64 = 48 << 20;
 
@@ -42,8 +42,8 @@ const LOADER_FILES: [&str; 2] =
 const TARGETS: &str = "--workspace --bins --examples --test cuda --bench streamexec-bench";
 
 pub fn build() -> Result<PathBuf> {
-    needs::install(&[LOADER]);
-    let built = artifacts(&format!(
+    require(&[LOADER])?;
+    let built = command::build(&format!(
         "--profile bundle {TARGETS} --exclude xtask --exclude streamexec-compilers"
     ))?;
     let folder = gather(&built, "gpu-bundle")?;
@@ -53,11 +53,10 @@ pub fn build() -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn gather(built: &BTreeMap<String, PathBuf>, name: &str) -> Result<PathBuf> {
+fn gather(built: &Built, name: &str) -> Result<PathBuf> {
     let (folder, programs) = (empty_folder(name)?, empty_folder(&format!("{name}/programs"))?);
     for (target, name) in PROGRAMS {
-        let program = built.get(target).with_context(|| format!("{target} was not built"))?;
-        fs::copy(program, programs.join(name))?;
+        fs::copy(built.file(target)?, programs.join(name))?;
     }
     fs::create_dir(programs.join("loader"))?;
     let scripts = SCRIPTS.map(|script| (root().join(script), folder.clone()));

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{TARGETS, gather};
-use crate::command::{announce, artifacts, empty_folder};
+use super::gather;
+use crate::command::{Built, announce, empty_folder};
 use crate::needs::{POCL_ICD, nvrtc_folder};
 
 /// The real one needs a GPU. This only runs what follows its options.
@@ -57,10 +57,9 @@ impl Trial {
 }
 
 /// Its programs are of the tests' own build, since a release build would take as long as all of the tests.
-pub fn try_on_stand_in() -> Result<()> {
-    let built = artifacts(TARGETS)?;
-    let (bundle, machine) = (gather(&built, "trial/bundle")?, empty_folder("trial/machine")?);
-    let stand_in = built.get("cuda_stand_in").context("the stand-in was not built")?;
+pub fn try_on_stand_in(built: &Built) -> Result<()> {
+    let (bundle, machine) = (gather(built, "trial/bundle")?, empty_folder("trial/machine")?);
+    let stand_in = built.file("cuda_stand_in")?;
     for name in ["libcuda.so.1", "libcuda.so", "libcublas.so.13"].into_iter().chain(OPTIONAL) {
         symlink(stand_in, machine.join(name))?;
     }

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::command::{artifacts, run};
+use crate::command::{build, run};
 use crate::conformance;
 
 const TARGETS: &str = "--package streamexec-cli --package streamexec-tests --package cuda-stand-in \
@@ -17,7 +17,7 @@ pub struct Programs(BTreeMap<String, PathBuf>);
 impl Programs {
     pub fn build(target: &str, linker: &str) -> Result<Self> {
         let linker = format!("target.{target}.linker='{linker}'");
-        artifacts(&format!("--target {target} --config {linker} {TARGETS}")).map(Self)
+        build(&format!("--target {target} --config {linker} {TARGETS}")).map(|built| Self(built.files))
     }
 
     pub fn file(&self, name: &str) -> Result<&Path> {

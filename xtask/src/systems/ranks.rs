@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::command::{WITH_MPI, cargo, empty_folder, is_root, output, run, succeeds};
+use crate::command::{cargo, empty_folder, is_root, output, run, succeeds, workspace};
 use crate::needs::{COMPILER, MPI, Need, POCL, POCL_ICD, Source, conda_folder};
 
 const IP: Need = Need {
@@ -49,8 +49,9 @@ pub const FOR_SLURM: &[Need] = &[COMPILER, POCL, MPI, IP, NAMESPACES, SLURM];
 
 /// Runs those whose names start with this.
 pub fn test(names: &str) -> Result<()> {
-    run(&mut cargo(&format!("build {WITH_MPI} --example train --test mpi")))?;
-    let tests = |words| cargo(&format!("test {WITH_MPI} --test mpi -- --ignored {words} {names}"));
+    let all = workspace(true);
+    run(&mut cargo(&format!("build {all} --example train --test mpi")))?;
+    let tests = |words| cargo(&format!("test {all} --test mpi -- --ignored {words} {names}"));
     ensure!(output(&mut tests("--list"))?.contains(names), "no test is named {names}");
     let mut tests = tests("--nocapture --test-threads=1");
     tests.env("STREAMEXEC_CACHE_DIR", empty_folder("systems/ranks")?);

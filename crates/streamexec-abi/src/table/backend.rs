@@ -95,7 +95,7 @@ pub struct sx_backend {
     /// Forgets what was set up, before the options change. Streams that the user has dropped may
     /// still be finishing their work.
     pub reset: Option<unsafe extern "C" fn(platform: *mut sx_platform)>,
-    /// Describes the parts of a device. Another handle of the platform may be asked to open one.
+    /// Describes the sub-devices of a device. Another handle of the platform may be asked to open one.
     pub partition: Option<
         unsafe extern "C" fn(
             platform: *mut sx_platform,

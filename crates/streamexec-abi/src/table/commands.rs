@@ -12,7 +12,7 @@ pub const SX_ARGUMENT_READ: u64 = 1;
 pub const SX_ARGUMENT_WRITE: u64 = 2;
 /// A buffer with no elements: a null pointer.
 pub const SX_ARGUMENT_EMPTY: u64 = 3;
-/// `len` bytes that a group's members share.
+/// `len` bytes that a group's threads share.
 pub const SX_ARGUMENT_SHARED: u64 = 4;
 /// A buffer that the kernel reads in some other way. These come last, and have no parameter.
 pub const SX_ARGUMENT_INDIRECT_READ: u64 = 5;
@@ -104,7 +104,7 @@ pub struct sx_fill {
     /// At least one.
     pub len: usize,
     pub pattern: *const c_void,
-    /// A power of two that divides `offset` and `len`.
+    /// A power of two that divides `offset` and `len`. Those have no other alignment.
     pub pattern_len: usize,
 }
 
@@ -136,5 +136,6 @@ pub struct sx_launch {
     pub shared_bytes: usize,
     /// At least one in each dimension.
     pub groups: [u32; 3],
+    /// The threads of each group.
     pub members: [u32; 3],
 }

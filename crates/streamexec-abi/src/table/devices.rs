@@ -85,18 +85,18 @@ pub struct sx_device {
     pub max_allocation: u64,
     /// Of every allocation: a power of two, and 64 by default.
     pub alignment: usize,
-    /// The most that a group's members can share.
+    /// The most that a group's threads can share.
     pub max_shared_bytes: usize,
     /// One of SX_KIND_*.
     pub kind: u32,
     pub numa_node: u32,
     /// The default is 1.
     pub compute_units: u32,
-    /// The longest pattern that `fill` takes: 0, 1, 2, 4, 8 or 16.
+    /// The longest pattern that `fill` takes: 0, 1, 2, 4, 8 or 16. It gets the shorter ones too.
     pub max_fill_pattern: u32,
     /// The defaults are 2^31 - 1, 65,535 and 65,535.
     pub max_groups: [u32; 3],
-    /// The default is 1.
+    /// The most threads of a group. The default is 1.
     pub max_members: u32,
 }
 
@@ -110,7 +110,7 @@ pub struct sx_describe {
     /// Call this for each device, on this thread.
     pub add: Option<unsafe extern "C" fn(context: *mut c_void, device: *const sx_device)>,
     pub context: *mut c_void,
-    /// For `partition`: the device to cut.
+    /// For `partition`: the device to split.
     pub parent: *const sx_device,
     /// For `partition`: how, such as `equally:4`, `counts:2,6` or `numa`.
     pub partition: *const c_char,

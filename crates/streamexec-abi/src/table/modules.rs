@@ -11,7 +11,7 @@ pub const SX_PARAMETER_READ: u32 = 2;
 pub const SX_PARAMETER_WRITE: u32 = 3;
 /// Some other value, such as a struct.
 pub const SX_PARAMETER_VALUE: u32 = 4;
-/// Memory that a group's members share, sized at launch.
+/// Memory that a group's threads share, sized at launch.
 pub const SX_PARAMETER_SHARED: u32 = 5;
 
 pub const SX_U8: u32 = 1;
@@ -27,9 +27,12 @@ pub const SX_BF16: u32 = 10;
 pub const SX_F32: u32 = 11;
 pub const SX_F64: u32 = 12;
 
-/// Gives one line to stand for a portable kernel's head, up to and including its opening brace. It
-/// gets two lists: each parameter as C with its name, and the names alone. The runtime copies the
-/// line at once.
+/// Gives one line to replace a portable kernel's head, up to and including its opening brace.
+///
+/// It gets two lists: each parameter as C with its name, such as `sx_f32 a` or
+/// `GLOBAL const sx_f32 * x`, and the names alone. A pointer always has GLOBAL. The line may take the
+/// arguments in any way, but has to open a function's body in which each of those parameters is
+/// declared, and `char sx_scope` too. The runtime copies it at once, so one buffer can serve each call.
 pub type sx_head = Option<
     unsafe extern "C" fn(
         context: *mut c_void,
@@ -57,14 +60,57 @@ pub struct sx_source {
     /// and the source with its own line numbers. Call it on this thread, and with the pointer that
     /// `load` was given. The text is valid until `load` returns.
     ///
-    /// The prelude defines the types sx_u8 to sx_u64, sx_i8 to sx_i64, sx_f32, sx_f64, and sx_f16
-    /// and sx_bf16 (structs of `bits`); GLOBAL, SHARED, SX_PTR, CONSTANT and HELPER; GROUP_X to
-    /// GROUP_Z and GROUPS_X to GROUPS_Z; SX_MEMBER, SX_MEMBERS and SX_BARRIER(); SX_LOOP,
-    /// SX_LOOP_SUM(name), SX_LOOP_MAX(name), SX_SUM(type, value) and SX_MAX(type, value);
-    /// SX_ATOMIC(operation, pointer, value), SX_ATOMIC_CAS, SX_ATOMIC_ADD_F32 and SX_ATOMIC_ADD_U64;
-    /// f32_bits, f32_from_bits, INFINITY, NAN and the maths functions that the dialect's manual
-    /// lists. It defines SX_NO_F64 if it has no sx_f64, and SX_REQUIRE(condition, name) if its
-    /// language is not C. A head declares `char sx_scope`. No later dialect asks for more.
+    /// The prelude is your text, from which the dialect builds FOR, ONCE and the rest. A "member" is
+    /// one thread of a group. The prelude has to define all of these, and no later dialect asks for
+    /// more. "Empty" means defined as nothing.
+    ///
+    /// Types:
+    /// - sx_u8 to sx_u64, sx_i8 to sx_i64, sx_f32 and sx_f64, of exactly those widths. If the
+    ///   device has no 64-bit floats, define SX_NO_F64 in place of sx_f64.
+    /// - sx_f16 and sx_bf16: two different structs, each with the one field `sx_u16 bits`.
+    /// - Pointers to different ones of these may alias, so turn strict aliasing off.
+    ///
+    /// Qualifiers, which may be empty where there is one address space:
+    /// - GLOBAL stands before the type of a pointer into a buffer.
+    /// - SHARED declares an array that a group's members share, in a kernel's body. SX_PTR stands
+    ///   before the type of a pointer into one.
+    /// - CONSTANT declares a table outside any function, and HELPER a function that kernels call.
+    ///   In C they are `static const` and `static inline`.
+    ///
+    /// The group:
+    /// - GROUP_X to GROUP_Z are its index, and GROUPS_X to GROUPS_Z the grid's size, as sx_i64.
+    /// - SX_MEMBER is this thread's index, from 0, and SX_MEMBERS the number of them, which is what
+    ///   sx_kernel_info reports as `members[0]`. With one member they are 0 and 1.
+    /// - SX_BARRIER() is an expression that waits for all members, and makes their writes to buffers
+    ///   and shared arrays visible to each other. With one member it is `((void)0)`.
+    /// - SX_SUM(type, value) and SX_MAX(type, value) are expressions that all members evaluate
+    ///   together. Each gives every member the sum or maximum of all their values, and acts as a
+    ///   barrier. `type` is any integer or float type. With one member they are `(value)`.
+    ///
+    /// Loops:
+    /// - SX_LOOP stands before a `for` whose iterations are independent, so it may be a request to
+    ///   vectorise, such as `_Pragma("omp simd")`. SX_LOOP_SUM(name) and SX_LOOP_MAX(name) stand
+    ///   before one that also reduces into the variable `name`. All three may be empty.
+    ///
+    /// Atomics, which are expressions that give the old value and order nothing else. `pointer` is
+    /// into a buffer or a shared array. They must be atomic among all groups that run at once.
+    /// - SX_ATOMIC(operation, pointer, value), on sx_u32 and sx_i32. `operation` is one of the words
+    ///   add, min, max, and, or, xor and xchg, to paste into a name with `##`.
+    /// - SX_ATOMIC_CAS(pointer, expected, value), on the same types.
+    /// - SX_ATOMIC_ADD_F32(pointer, value) and SX_ATOMIC_ADD_U64(pointer, value). On a device without
+    ///   the second, let it expand to something that does not compile.
+    ///
+    /// Maths:
+    /// - f32_bits(float) and f32_from_bits(sx_u32), which reinterpret the bits; INFINITY and NAN.
+    /// - expf, logf, sqrtf, rsqrtf, tanhf, sinf, cosf, powf, erff, fabsf, floorf, ceilf, fmaf, fminf
+    ///   and fmaxf, within the error bounds of OpenCL's full profile. Use no fast-math option.
+    ///
+    /// The dialect refuses a misplaced construct with a struct inside `sizeof`. If your language does
+    /// not allow that, as C++ does not, also define SX_REQUIRE(condition, name): an expression that
+    /// fails to compile, showing `name`, where the constant `condition` is false.
+    ///
+    /// The text has two prototypes of a function `sx_declared_KERNEL` before each kernel. They check
+    /// the runtime's reading of the parameters, and nothing defines or calls that function.
     pub assemble: Option<
         unsafe extern "C" fn(
             source: *const sx_source,
@@ -75,7 +121,7 @@ pub struct sx_source {
     >,
     /// Not 0 if the data is text. A NUL then follows its `len` bytes.
     pub is_text: u32,
-    /// How many members the user asks for in each group.
+    /// How many threads the user asks for in each group, or 0 to leave that to the backend.
     pub members: u32,
 }
 
@@ -102,8 +148,8 @@ pub struct sx_kernel_info {
     pub elements_per_group: u32,
     /// Not 0 if `check_launch` need see only launches with `shared_bytes`.
     pub checks_only_shared: u32,
-    /// The members of a group, where a launch names none. The default is 1.
+    /// The threads of a group, where a launch names none. The default is 1.
     pub members: [u32; 3],
-    /// The most members that a launch may name, if it may choose.
+    /// The most threads that a launch may name, if it may choose.
     pub max_members: u32,
 }

@@ -198,7 +198,9 @@ fn devices_lists_each_ones_providers_with_the_default_first() {
     let providers = listed["platforms"][0]["devices"][0]["providers"].as_array().unwrap();
     let facts =
         |it: &Value| ["kind", "name", "available", "default"].map(|key| it[key].to_string());
-    let found = Vec::from_iter(providers.iter().map(|it| facts(it).join(" ").replace('"', "")));
+    // Whether that one is there depends on a feature of another crate.
+    let providers = providers.iter().filter(|it| it["name"] != "mpi");
+    let found = Vec::from_iter(providers.map(|it| facts(it).join(" ").replace('"', "")));
     let expected = [
         "blas host true true",
         "blas portable true false",

@@ -1,13 +1,17 @@
 /* The portable kernel dialect: the part that every backend shares.
  *
- * A backend's prelude comes first and defines:
+ * A "member" in these names is one thread of a group, and a "turn" one iteration of a loop.
+ *
+ * A backend's prelude comes first and defines the following. streamexec.h, the C header of the crate
+ * streamexec-abi, says at `sx_source.assemble` what each has to do.
  *   sx_u8 to sx_u64, sx_i8 to sx_i64, sx_f32, sx_f64, and sx_f16 and sx_bf16 (structs of `bits`)
+ *   SX_NO_F64, if it has no sx_f64
  *   GLOBAL, SHARED, CONSTANT, HELPER, GROUP_X to GROUP_Z, GROUPS_X to GROUPS_Z
  *   SX_PTR, which stands where the source has SHARED in a pointer's type
  *   SX_MEMBER, SX_MEMBERS, SX_BARRIER()
- *   SX_LOOP, SX_LOOP_SUM(name), SX_LOOP_MAX(name): what stands before a loop whose turns may run
+ *   SX_LOOP, SX_LOOP_SUM(name), SX_LOOP_MAX(name): what stands before a loop whose iterations may run
  *     in SIMD lanes, such as `_Pragma("omp simd")`, or nothing
- *   SX_SUM(type, value), SX_MAX(type, value): the result over all members, and a barrier
+ *   SX_SUM(type, value), SX_MAX(type, value): the result over all threads, and a barrier
  *   SX_ATOMIC(operation, pointer, value), SX_ATOMIC_CAS, SX_ATOMIC_ADD_F32, SX_ATOMIC_ADD_U64
  *   f32_bits, f32_from_bits, INFINITY, NAN and the maths functions
  *   SX_REQUIRE, if its language is not C
@@ -30,7 +34,7 @@ typedef sx_f64 f64;
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 
-/* A group of one member would hide mistakes that a larger one shows. So the size of `sx_scope`
+/* A group of one thread would hide mistakes that a larger one shows. So the size of `sx_scope`
  * tells where code stands: 3 in a helper, 1 in a kernel, and 8 in FOR or ONCE. A misplaced
  * construct declares an array of negative size, whose name the compiler prints. */
 typedef char sx_scope[3];
@@ -85,7 +89,7 @@ HELPER i64 sx_share(i64 n, i64 group, i64 groups) {
 #define FOR_MAX(type, name, i, begin, end) \
     SX_MAX_TURNS(type, name, begin, end) SX_LOOP_MAX(name) SX_MEMBER_LOOP(i)
 
-/* The same four, for a loop whose turns a member has to run in order. `Program::assemble` puts
+/* The same four, for a loop whose iterations a thread has to run in order. `Program::assemble` puts
  * these words in, which are as long as the source's, so that no column moves. */
 #define SX_(i, begin, end) SX_TURNS(begin, end, SX_BARRIER()) SX_MEMBER_LOOP(i)
 #define SX_ALL_(i, n) SX_(i, SHARE_BEGIN(n), SHARE_END(n))

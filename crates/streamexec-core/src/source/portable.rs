@@ -12,7 +12,7 @@ use super::signature::{Parameter, ParameterKind};
 use super::version::{HEADERS_2, MACRO, Version, suggest_second};
 use crate::error::{Error, Result};
 
-/// What a prelude has if it promises its compiler nothing about the turns of a loop.
+/// What a prelude has if it promises its compiler nothing about the iterations of a loop.
 const NO_PROMISES: &str = "#define SX_LOOP\n#define SX_LOOP_SUM(name)\n#define SX_LOOP_MAX(name)\n";
 
 const NO_LOOP_MACROS: &str = "#undef SX_LOOP\n#undef SX_LOOP_SUM\n#undef SX_LOOP_MAX\n";
@@ -48,7 +48,7 @@ impl<'a> Program<'a> {
             true => Analysis::of(source, source.as_text()?, version),
             false => Analysis::default(),
         };
-        // Version 1 was released with these mistakes allowed for a group of one member.
+        // Version 1 was released with these mistakes allowed for a group of one thread.
         if let Some(hazard) = analysis.hazards.first().filter(|_| version == Version::Two) {
             let cause = format!("`{}` breaks a rule of the dialect", hazard.kernel);
             return Err(error_at(source, Some(hazard.at), &cause, &hazard.message));
@@ -91,7 +91,7 @@ impl<'a> Program<'a> {
         if self.version == Version::One { suggest_second(self.source, error) } else { error }
     }
 
-    /// Fails if a kernel that is right only for a group of one member was built for more.
+    /// Fails if a kernel that is right only for a group of one thread was built for more.
     pub(crate) fn check_members(&self, members_of: impl Fn(&str) -> u32) -> Result<()> {
         for hazard in &self.analysis.hazards {
             let members = members_of(&hazard.kernel);
@@ -113,7 +113,12 @@ impl<'a> Program<'a> {
     /// The whole text to compile: `prelude`, then the source with its own lines and columns.
     ///
     /// Each kernel's head, up to and including its opening brace, is replaced with what `head`
-    /// returns, which must be one line. `head` also gets each parameter as C, name included.
+    /// returns, which must be one line. `head` also gets each parameter as C, such as `sx_f32 a` or
+    /// `GLOBAL const sx_f32 * x`. The line has to open a function's body in which each of those is
+    /// declared, and `char sx_scope` too.
+    ///
+    /// Two prototypes of a function `sx_declared_NAME` come before each head, so that a misparse
+    /// cannot compile. Nothing defines or calls that function.
     ///
     /// # Errors
     /// The source is not text.
@@ -176,7 +181,7 @@ fn head_macro(
         .collect();
     let as_parsed = if as_parsed.is_empty() { "void".into() } else { as_parsed.join(", ") };
     // Only of what is read: of a written pointer, a GPU's compiler would take the promise to mean
-    // that no other member writes there either.
+    // that no other thread writes there either.
     let named = |(parameter, restrict): (&Parameter, &bool)| match c_type(parameter.kind, true) {
         as_c if *restrict
             && version == Version::Two

@@ -1,6 +1,6 @@
-/* Version 2: loops whose turns have eight lanes each.
+/* Version 2: loops whose iterations have eight lanes each.
  *
- * By default a vector is one number, and each lane of each turn goes to some member. A prelude may
+ * By default a vector is one number, and each lane of each iteration goes to some thread. A prelude may
  * define, for that:
  *   SX_F16_TO_F32(x), SX_F32_TO_F16(x): the hardware's conversions
  *   SX_DOT_I8(a, b): the sum of the products of two words' signed bytes
@@ -26,7 +26,7 @@ typedef float sx_f32x8; typedef i32 sx_i32x8; typedef u32 sx_u32x8;
 #ifndef SX_LOOP_LANES
 #define SX_LOOP_LANES
 #endif
-/* `sx_next` counts lanes. With a multiple of eight members, each member keeps its lane. */
+/* `sx_next` counts lanes. With a multiple of eight threads, each thread keeps its lane. */
 #define SX_EACH_LANE(i) \
     SX_LOOP_LANES \
     for (i64 sx_next = SX_MEMBER_HERE, sx_lane = sx_next & 7, i = sx_begin + (sx_next >> 3); i < sx_until; \

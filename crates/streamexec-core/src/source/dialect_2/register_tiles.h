@@ -1,8 +1,8 @@
 /* Version 2: tiles for a GPU. A prelude whose SX_MEMBERS is a constant of the preprocessor asks for
  * them by defining SX_REGISTER_TILES.
  *
- * Each member keeps some of a tile's sums in registers. A product takes SX_DEPTH values of `p` at a
- * time: the members evaluate both operands into panels in shared memory, and each then multiplies
+ * Each thread keeps some of a tile's sums in registers. A product takes SX_DEPTH values of `p` at a
+ * time: the threads evaluate both operands into panels in shared memory, and each then multiplies
  * its own rows and columns. It fetches the next panels' elements meanwhile.
  */
 #ifdef SX_REGISTER_TILES
@@ -13,14 +13,14 @@
 #define SX_PANELS 1
 #endif
 
-/* The members that hold sums form a rectangle. Any others only help to fill the panels. */
+/* The threads that hold sums form a rectangle. Any others only help to fill the panels. */
 #define SX_ACROSS (SX_MEMBERS >= 128 ? 16 : SX_MEMBERS >= 32 ? 8 : SX_MEMBERS >= 8 ? 4 : SX_MEMBERS >= 2 ? 2 : 1)
 #define SX_DOWN (SX_MEMBERS >= 256 ? 16 : SX_MEMBERS >= 64 ? 8 : SX_MEMBERS >= 16 ? 4 : SX_MEMBERS >= 4 ? 2 : 1)
 /* The remainder changes nothing, but tells the compiler the range. */
 #define SX_ME ((u32)SX_MEMBER % SX_MEMBERS)
 #define SX_HOLDS_SUMS (SX_ME < SX_ACROSS * SX_DOWN)
 #if SX_ACROSS == 16
-/* A warp is 4 members down and 8 across, which takes the fewest reads of shared memory. */
+/* A warp is 4 threads down and 8 across, which takes the fewest reads of shared memory. */
 #define SX_MY_ROW (SX_ME / 64 * 4 + SX_ME % 2 + SX_ME / 16 % 2 * 2)
 #define SX_MY_COLUMN (SX_ME / 32 % 2 * 8 + SX_ME / 2 % 8)
 #else
@@ -28,7 +28,7 @@
 #define SX_MY_COLUMN (SX_ME % SX_ACROSS)
 #endif
 
-/* Where a member's `at`th row or column lies in a side that `sharers` divide. It has runs of up to
+/* Where a thread's `at`th row or column lies in a side that `sharers` divide. It has runs of up to
  * four, each of which is one read of shared memory. */
 #define SX_RUN(side, sharers) (side / sharers % 4 == 0 ? 4 : side / sharers % 2 == 0 ? 2 : 1)
 #define SX_PLACE(at, side, sharers, mine) \
@@ -36,7 +36,7 @@
 #define SX_ROW_OF(c, at) SX_PLACE(at, sx_rows_##c, SX_DOWN, SX_MY_ROW)
 #define SX_COLUMN_OF(c, at) SX_PLACE(at, sx_columns_##c, SX_ACROSS, SX_MY_COLUMN)
 
-/* Only constant indices keep an array in registers. A few members have too many sums for that. */
+/* Only constant indices keep an array in registers. With few threads, each has too many sums for that. */
 #if SX_MEMBERS >= 64
 #define SX_COUNT(at, count) SX_UNROLL for (u32 at = 0; at < (count); at++)
 #else
@@ -56,8 +56,8 @@
     for (i64 i = SX_ROW_OF(c, sx_row), j = SX_COLUMN_OF(c, sx_column), sx_open = 1; sx_open; \
          sx_open = 0, (void)i, (void)j)
 
-/* Runs the statement for each element of a panel that this member fetches. Neighbours among the
- * members take neighbours in memory. */
+/* Runs the statement for each element of a panel that this thread fetches. Neighbouring
+ * threads take neighbours in memory. */
 #define SX_FETCHES(side) ((side * SX_DEPTH + SX_MEMBERS - 1) / SX_MEMBERS)
 #define SX_MY_ELEMENTS(side, along_p, statement) \
     SX_COUNT(sx_fetch, SX_FETCHES(side)) { \

@@ -1,5 +1,5 @@
 /* Version 2: lanes as a CPU's vectors. A prelude asks for them by defining SX_SIMD, if its groups
- * have one member and its compiler has gcc's extensions.
+ * have one thread and its compiler has gcc's extensions.
  *
  * Instructions that C cannot spell are in assembly: the built-in functions differ among compilers,
  * and there are no headers.

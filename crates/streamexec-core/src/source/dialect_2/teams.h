@@ -23,7 +23,7 @@
 #endif
 #define UNROLL SX_UNROLL
 
-/* `sx_scope` has two more sizes: 2 in a team's turn, and 4 in a loop of lanes. `sx_team` has the
+/* `sx_scope` has two more sizes: 2 in an iteration of FOR_TEAMS, and 4 in a loop of lanes. `sx_team` has the
  * size 2 anywhere within FOR_TEAMS. */
 typedef char sx_team;
 #undef SX_ALL_MEMBERS

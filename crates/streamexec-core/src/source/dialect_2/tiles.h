@@ -1,7 +1,7 @@
 /* Version 2: tiles of sums, and products that add to them.
  *
  * With SX_SIMD or SX_REGISTER_TILES, the file of that form has come before this, and has
- * defined SX_TILE. The default keeps a tile in shared memory, which suits any number of members.
+ * defined SX_TILE. The default keeps a tile in shared memory, which suits any number of threads.
  *
  * In SX_PRODUCT, `a_along_p` and `b_along_p` tell whether that operand's elements are neighbours in memory
  * as `p` counts up. Otherwise they are as `i` or `j` does. This decides only the order of reading.

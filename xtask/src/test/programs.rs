@@ -1,0 +1,82 @@
+//! Runs the test programs that Cargo has built, each with the drivers that it expects.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::Run;
+use crate::command::{Built, TestProgram, run};
+use crate::needs::{
+    self, CLANG, CLBLAST, CPP, DISTILGPT2, MPI, NUMPY, NVRTC, Need, OCLGRIND, POCL, POCL_ICD, SMOLLM2,
+};
+use crate::onnx;
+
+/// A test whose name has one of these words needs that.
+const BY_NAME: [(Need, &str); 9] = [
+    (CPP, "c99_and_cpp"),
+    (CLANG, "with_clang"),
+    (OCLGRIND, "oclgrind"),
+    (CLBLAST, "clblast"),
+    (NUMPY, "numpy"),
+    (NVRTC, "training_with_nccl"),
+    (DISTILGPT2, "distilgpt2"),
+    (SMOLLM2, "smollm2"),
+    (onnx::HEADERS, "onnxruntimes_header"),
+];
+
+/// Keeps the user's own settings and GPU out of a test, so that `auto` means the host.
+pub fn isolate(test: &mut Command) -> &mut Command {
+    test.env("STREAMEXEC_CACHE_DIR", needs::cache_folder()).env("CUDA_VISIBLE_DEVICES", "");
+    // The first OpenCL device is then PoCL's, whatever else is installed.
+    test.env("OCL_ICD_VENDORS", POCL_ICD);
+    let settings = ["STREAMEXEC_DEVICE", "STREAMEXEC_PLUGIN_PATH", "STREAMEXEC_TEST_GPU"];
+    settings.into_iter().fold(test, Command::env_remove)
+}
+
+/// Each package is one step, but `tests/` has one for each of its large programs.
+fn step_of(program: &TestProgram) -> String {
+    let package = program.folder.file_name().unwrap_or_default().display();
+    match &*program.target {
+        "suite" | "cuda" | "mpi" => format!("{package}/{}", program.target),
+        _ if program.folder.parent().is_some_and(|it| it.ends_with("crates")) => package.to_string(),
+        _ => "other unit tests".into(),
+    }
+}
+
+pub fn test_each(all: &mut Run, built: &Built) {
+    let has_pocl = all.has("the tests that need OpenCL, NumPy or a real model", &[POCL]);
+    let has_nvrtc = all.has("the CUDA tests that compile kernels", &[NVRTC]);
+    all.has(MPI.suites, &[MPI, POCL]);
+    let lacking = BY_NAME.iter().filter(|(need, word)| !all.has(&format!("tests named *{word}*"), &[*need]));
+    let skipped = Vec::from_iter(lacking.flat_map(|(_, word)| ["--skip", word]));
+
+    let test = |program: &TestProgram| {
+        let mut test = Command::new(&program.file);
+        isolate(&mut test).current_dir(&program.folder).arg("--quiet").args(&skipped);
+        test.env("HF_HUB_CACHE", needs::models_folder());
+        test.env("PYTHONPATH", needs::python_folder("tests"));
+        test.env("STREAMEXEC_TEST_ORT_HEADERS", onnx::headers());
+        let runs_ignored = match &*program.target {
+            "cuda" => {
+                test.env_remove("CUDA_VISIBLE_DEVICES").env("CUDA_HOME", needs::nvrtc_folder("13"));
+                test.env("STREAMEXEC_TEST_NVRTC_12", needs::nvrtc_folder("12"));
+                has_nvrtc
+            }
+            // Its ignored tests are for `cargo xtask systems`.
+            "mpi" => {
+                test.env("CUDA_HOME", needs::nvrtc_folder("13"));
+                false
+            }
+            _ => has_pocl,
+        };
+        run(test.args(runs_ignored.then_some("--include-ignored")))
+    };
+    let mut programs = Vec::from_iter(built.tests.iter().filter(|it| has_pocl || it.target != "mpi"));
+    programs.sort_by_key(|program| step_of(program));
+    for programs in programs.chunk_by(|a, b| step_of(a) == step_of(b)) {
+        all.step(&step_of(programs[0]), &[], || {
+            let results = Vec::from_iter(programs.iter().copied().map(test));
+            results.into_iter().collect::<Result<()>>()
+        });
+    }
+}

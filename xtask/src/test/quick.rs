@@ -1,0 +1,3 @@
+//! `cargo xtask test --quick`.
+
+pub fn quick() -> anyhow::Result<()> { Ok(()) }
