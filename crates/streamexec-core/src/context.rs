@@ -34,14 +34,14 @@ pub(crate) struct Context {
     pub streams: StreamSet,
     /// How many executors exist, cached or not.
     pub executors: AtomicUsize,
-    /// How many of those were not made for a lasting resource.
+    /// How many of those are the user's, and were not made for `Executor::lasting_resource`.
     pub user_executors: AtomicUsize,
     pub allocator: OnceLock<Arc<dyn Allocator>>,
     pub resources: Mutex<HashMap<TypeId, Weak<dyn Any + Send + Sync>>>,
     pub lasting_resources: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
 }
 
-pub(crate) fn addressable(bytes: u64) -> usize {
+pub(crate) fn saturate_to_usize(bytes: u64) -> usize {
     usize::try_from(bytes).unwrap_or(usize::MAX)
 }
 
@@ -59,18 +59,19 @@ impl Context {
         let capabilities = &description.capabilities;
         let rules = Rules {
             alignment: description.limits.alignment,
-            max_allocation: addressable(description.limits.max_allocation).min(isize::MAX as usize),
+            max_allocation: saturate_to_usize(description.limits.max_allocation)
+                .min(isize::MAX as usize),
             splits: capabilities.splitting && capabilities.concurrent_writes,
             reuses: !capabilities.fresh_memory,
             indivisible: !capabilities.concurrent_writes,
-            frees_wait: !matches!(description.kind, DeviceKind::Cpu | DeviceKind::Simulated),
+            free_may_block: !matches!(description.kind, DeviceKind::Cpu | DeviceKind::Simulated),
             location: Location::Device,
         };
         let wait = options.wait.unwrap_or_default();
         let context = Arc::new(Self {
             backend: ParentOwned::new(open()?),
             status: Arc::new(DeviceStatus::new(platform, &description, wait, platform_instance)),
-            device_pool: Pool::new(rules, addressable(limit)),
+            device_pool: Pool::new(rules, saturate_to_usize(limit)),
             host_pool: Pool::new(
                 Rules {
                     splits: true,
@@ -107,16 +108,16 @@ impl Context {
         }
     }
 
-    /// Makes something that takes device memory beside the pool's, such as a module. If the device
-    /// is full, the pool gives its cache back and `make` runs once more. Hold no lock.
+    /// Makes something that takes device memory outside the pool, such as a module. If the device
+    /// is full, the pool frees its cache and `make` runs once more. The caller must hold no lock.
     #[inline]
-    pub fn with_room<T>(&self, make: impl Fn() -> Result<T>) -> Result<T> {
-        make().or_else(|error| if self.makes_room_after(&error) { make() } else { Err(error) })
+    pub fn with_oom_retry<T>(&self, make: impl Fn() -> Result<T>) -> Result<T> {
+        make().or_else(|error| if self.trim_if_out_of_memory(&error) { make() } else { Err(error) })
     }
 
-    /// If the error says that the device is full, gives the cache back, and says whether it had any.
+    /// If the error is `OutOfMemory`, frees the pool's cache. Returns whether that freed any bytes.
     #[cold]
-    pub fn makes_room_after(&self, error: &Error) -> bool {
+    pub fn trim_if_out_of_memory(&self, error: &Error) -> bool {
         error.kind() == ErrorKind::OutOfMemory && self.device_pool.trim() > 0
     }
 
@@ -144,7 +145,7 @@ impl Context {
         })
     }
 
-    /// Lets go of the resources that last, since each may keep an executor and so this context.
+    /// Drops the lasting resources, since each may keep an executor and so this context.
     pub fn release_resources(&self) {
         let _dropped_after_the_lock = std::mem::take(&mut *self.lasting_resources.lock());
     }

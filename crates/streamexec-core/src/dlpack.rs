@@ -33,7 +33,7 @@ pub const OPENCL: i32 = 4;
 const READ_ONLY: u64 = 1;
 /// Each lane of fewer than 8 bits has a byte to itself.
 const PADDED: u64 = 4;
-const MOST_DIMENSIONS: usize = 64;
+const MAX_DIMENSIONS: usize = 64;
 
 /// A `DLDataType`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,7 +68,7 @@ struct Managed {
     deleter: Option<unsafe extern "C" fn(*mut Managed)>,
     flags: u64,
     data: *mut c_void,
-    /// Its type, and its number.
+    /// The `DLDeviceType`, and the device's id.
     device: [i32; 2],
     dimensions: i32,
     data_type: DataType,
@@ -141,11 +141,11 @@ impl Tensor {
     /// Like [`export`](Self::export), for a consumer that works on this [borrowed](Executor::borrow_stream)
     /// stream: the one that Python's `__dlpack__` is given.
     ///
-    /// The consumer may call the deleter while its work still runs there, as PyTorch does. Our later
-    /// commands on these bytes, and any reuse of them, follow all that the stream had by then.
-    /// Unless they are frozen, that counts as a write: if the stream has failed, before this call or
-    /// after it, the bytes give its error to their readers. Like `export`, this waits for the
-    /// buffer's work.
+    /// The consumer may call the deleter while its work still runs there, as PyTorch does. Our
+    /// later commands on these bytes, and any reuse of them, are ordered after all the work that
+    /// the stream had by then. Unless they are frozen, that counts as a write: if the stream has
+    /// failed, before this call or after it, the bytes are poisoned with its error. Like `export`,
+    /// this waits for the buffer's work.
     ///
     /// # Errors
     /// As for `export`, or the stream is of another device or records a graph.
@@ -170,7 +170,7 @@ impl Tensor {
                 view.len
             )));
         }
-        let hold = HostAccess::new(view, if is_frozen { Mode::Read } else { Mode::Update })?;
+        let access = HostAccess::new(view, if is_frozen { Mode::Read } else { Mode::Update })?;
         // DLPack asks for null where there are no elements.
         let region = view.region().filter(|_| needed > 0);
         let (handle, offset) =
@@ -197,7 +197,7 @@ impl Tensor {
             byte_offset: offset as u64,
         };
         let consumer = consumer.map(|stream| Consumer(stream.clone(), self.bytes.clone()));
-        Ok(NonNull::from(Box::leak(Box::new(Exported(managed, numbers, consumer, hold)))).cast())
+        Ok(NonNull::from(Box::leak(Box::new(Exported(managed, numbers, consumer, access)))).cast())
     }
 
     /// Takes over a `DLManagedTensorVersioned *`. Its deleter is called, on a helper thread, once the
@@ -254,7 +254,7 @@ impl Tensor {
         }
         let numbers = |start: *const i64| match usize::try_from(raw.dimensions) {
             Ok(0) => Ok(Vec::new()),
-            Ok(count @ ..=MOST_DIMENSIONS) if !start.is_null() => {
+            Ok(count @ ..=MAX_DIMENSIONS) if !start.is_null() => {
                 // SAFETY: the caller's promise.
                 let all = unsafe { slice::from_raw_parts(start, count) }.iter();
                 let negative = |_| invalid!("it has a negative length or stride");
@@ -306,16 +306,19 @@ fn span(data_type: DataType, shape: &[usize], strides: &[usize]) -> Result<usize
     if bits == 0 || bits % 8 != 0 {
         return Err(invalid!("its elements have {bits} bits, which is no whole number of bytes"));
     }
-    if shape.len() != strides.len() || shape.len() > MOST_DIMENSIONS {
+    if shape.len() != strides.len() || shape.len() > MAX_DIMENSIONS {
         return Err(invalid!(
-            "it needs one stride for each of at most {MOST_DIMENSIONS} dimensions"
+            "it needs one stride for each of at most {MAX_DIMENSIONS} dimensions"
         ));
     }
-    let reach = |sum: usize, (len, stride): (&usize, &usize)| {
+    let add_dimension = |sum: usize, (len, stride): (&usize, &usize)| {
         sum.checked_add((len - 1).checked_mul(*stride)?)
     };
-    let elements =
-        if shape.contains(&0) { Some(0) } else { shape.iter().zip(strides).try_fold(1, reach) };
+    let elements = if shape.contains(&0) {
+        Some(0)
+    } else {
+        shape.iter().zip(strides).try_fold(1, add_dimension)
+    };
     let fits = shape.iter().chain(strides).all(|number| i64::try_from(*number).is_ok());
     elements
         .and_then(|n| n.checked_mul(bits / 8))

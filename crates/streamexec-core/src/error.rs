@@ -64,11 +64,11 @@ struct Details {
     code: Option<i64>,
     fix: Option<String>,
     log: Option<String>,
-    source: Option<Arc<dyn AsRef<Foreign> + Send + Sync>>,
+    source: Option<Arc<dyn AsRef<UserError> + Send + Sync>>,
 }
 
 /// An error of a user's own.
-pub(crate) type Foreign = dyn std::error::Error + Send + Sync;
+pub(crate) type UserError = dyn std::error::Error + Send + Sync;
 
 impl std::error::Error for Details {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
@@ -146,7 +146,8 @@ impl Error {
         self.edit(|details| details.operation = Some(operation.to_string()))
     }
 
-    /// Names the place, unless one is named already: a passed-on failure keeps its origin.
+    /// Names the platform and device, unless the error has them: a propagated failure keeps its
+    /// origin.
     #[cold]
     pub(crate) fn at(self, platform: &str, device: Option<usize>) -> Self {
         if self.0.platform.is_some() {
@@ -162,7 +163,7 @@ impl Error {
         self.edit(|details| details.kind = kind)
     }
 
-    pub(crate) fn from_callback(source: impl AsRef<Foreign> + Send + Sync + 'static) -> Self {
+    pub(crate) fn from_callback(source: impl AsRef<UserError> + Send + Sync + 'static) -> Self {
         let error = Self::new(ErrorKind::Failed, source.as_ref());
         error.edit(|details| details.source = Some(Arc::new(source)))
     }
@@ -192,7 +193,7 @@ impl Error {
         self.0.operation.as_deref()
     }
 
-    /// Why it failed, without the place or the fix.
+    /// Why it failed, without the platform, device, operation or fix.
     pub fn reason(&self) -> &str {
         &self.0.cause
     }

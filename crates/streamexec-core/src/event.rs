@@ -1,4 +1,4 @@
-//! A place in a stream's work.
+//! A point in a stream's work.
 
 use std::any::Any;
 use std::fmt;
@@ -33,7 +33,7 @@ use crate::order::wait::{check_can_wait, wait};
 /// ```
 pub struct Event {
     pub(crate) point: Point,
-    /// For a waiter to run held-back work.
+    /// Lets a waiting thread run the stream's held-back commands.
     queue: Weak<Queue>,
     native: EventSlot,
     timed: bool,

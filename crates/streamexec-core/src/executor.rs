@@ -1,4 +1,4 @@
-//! An open device. What can be made on one is implemented beside the thing that is made.
+//! An open device. The methods that make streams, buffers and modules are in those types' modules.
 
 use crate::sync::atomic::Ordering;
 use std::any::{Any, TypeId};
@@ -6,7 +6,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::context::{Context, addressable};
+use crate::context::{Context, saturate_to_usize};
 use crate::device::config::PluginConfig;
 use crate::device::description::DeviceDescription;
 use crate::device::limit::MemoryLimit;
@@ -16,7 +16,7 @@ use crate::order::status::DeviceStatus;
 use crate::order::wait::wait;
 use crate::pool::stats::MemoryStats;
 use crate::trace::command::CommandTrace;
-use crate::trace::listeners::{Audience, Listener};
+use crate::trace::listeners::{Listener, ListenerRegistry};
 
 /// An open device, on which streams, buffers and modules are made.
 ///
@@ -55,7 +55,8 @@ impl Executor {
         Self(Arc::new(Inner { context, plugins, is_for_resource: false }))
     }
 
-    /// One that the context's own resources can keep, and still be dropped with the last other one.
+    /// An executor for the context's lasting resources to keep. It does not count as a user's, so
+    /// the resources are still dropped with the user's last executor.
     pub(crate) fn for_resource(&self) -> Self {
         self.context().executors.fetch_add(1, Ordering::Relaxed);
         Self(Arc::new(Inner {
@@ -85,7 +86,7 @@ impl Executor {
         &self.status().platform
     }
 
-    /// The device's place in its platform's list.
+    /// The device's index in its platform.
     pub fn ordinal(&self) -> usize {
         self.status().ordinal
     }
@@ -101,7 +102,7 @@ impl Executor {
         &self.0.plugins
     }
 
-    /// Whether the two share a context, so that their buffers and kernels mix.
+    /// Whether the two share a context, so that each can use the other's buffers and kernels.
     #[inline]
     pub fn shares_context(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0) || Arc::ptr_eq(self.context(), other.context())
@@ -113,7 +114,8 @@ impl Executor {
     }
 
     /// Lets this device reach the memory of `peer` directly, so that copies between the two no
-    /// longer pass through the host. It holds one way, and doing so again does nothing.
+    /// longer pass through the host. It works in one direction only, and doing so again does
+    /// nothing.
     ///
     /// # Errors
     /// The two are not [peers](crate::Platform::can_access_peer), or the driver refuses.
@@ -173,8 +175,8 @@ impl Executor {
 
     /// Changes the most memory that the device's pool may hold. Buffers that exist stay valid.
     ///
-    /// Set it early. The pool keeps its holes small in proportion to the limit, so those that were
-    /// made under a higher one can take much of a lower one.
+    /// Set it early. The pool bounds its fragmentation in proportion to the limit, so fragments
+    /// that were made under a higher limit can take much of a lower one.
     ///
     /// # Errors
     /// The limit is zero, or a fraction above one.
@@ -182,19 +184,19 @@ impl Executor {
         fork::check()?;
         let bytes = (limit.resolve(self.description().memory_bytes))
             .map_err(|error| self.status().report(error, "set the memory limit"))?;
-        self.context().device_pool.set_limit(addressable(bytes));
+        self.context().device_pool.set_limit(saturate_to_usize(bytes));
         Ok(())
     }
 
-    /// Has `each` hear of every command that is submitted to the device from now on, once it has
+    /// Calls `each` for every command that is submitted to the device from now on, once it has
     /// finished. While a device has a listener, each command has two timed events around it.
     ///
     /// # Errors
     /// The process has forked.
     pub fn listen(&self, each: impl Fn(&CommandTrace) + Send + Sync + 'static) -> Result<Listener> {
-        let audience = Arc::<Audience>::default();
-        audience.add_device(&self.status().tracer);
-        audience.listen(each)
+        let listeners = Arc::<ListenerRegistry>::default();
+        listeners.add_device(&self.status().tracer);
+        listeners.listen(each)
     }
 
     /// For tests: moves on the clock by which the device's back-pressure and full pool time out.
@@ -234,8 +236,8 @@ impl Hash for Executor {
     }
 }
 
-/// Shows its platform's name and its ordinal, such as `opencl:1`. For a spec that also opens a part
-/// of a device, take its description's identity.
+/// Shows its platform's name and its ordinal, such as `opencl:1`. For a spec that also opens a
+/// sub-device, take its description's identity.
 impl fmt::Display for Executor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.status().fmt(f)

@@ -8,7 +8,7 @@ use crate::error::{Error, ErrorKind, Result};
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 
-/// From now on, children of this process count as forked.
+/// Registers the fork handler, so that children of this process count as forked from now on.
 pub(crate) fn watch() {
     #[cfg(unix)]
     {
@@ -26,7 +26,7 @@ pub(crate) fn in_child() -> bool {
     FORKED.load(Ordering::Relaxed)
 }
 
-/// Every public call does this before it takes a lock, and so should what is built beside core.
+/// Every public call does this before it takes a lock, and so should crates that build on core.
 ///
 /// # Errors
 /// The process was forked after a platform had been used.

@@ -1,8 +1,8 @@
-//! Core's own threads, which run callbacks, wakers and held-back submissions.
+//! The helper threads, which run callbacks, wakers and held-back submissions.
 //!
 //! A job may block for as long as it likes. The timer thread runs no job itself: it adds a helper
-//! whenever jobs wait and none has started for a moment. So a burst of short jobs shares a few
-//! threads, and a blocked job starves no other.
+//! thread whenever jobs wait and none has started for a moment. So a burst of short jobs shares a
+//! few threads, and a blocked job starves no other.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
@@ -11,7 +11,7 @@ use std::time::Instant;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::sync::{Condvar, Mutex, rank};
-use crate::tuning::{DEFERRAL, EAGER_HELPERS, HELPER_IDLE_TIME, HELPER_STALL_TIME};
+use crate::tuning::{DEFERRED_JOB_DELAY, EAGER_HELPERS, HELPER_IDLE_TIME, HELPER_STALL_TIME};
 
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
@@ -29,7 +29,7 @@ struct State {
     idle: usize,
     has_timer_thread: bool,
     /// The timer thread already checks for a stall, and needs no waking.
-    supervised: bool,
+    is_checking_for_stall: bool,
 }
 
 static STATE: Mutex<State, { rank::HELPERS }> = Mutex::new(State {
@@ -41,7 +41,7 @@ static STATE: Mutex<State, { rank::HELPERS }> = Mutex::new(State {
     threads: 0,
     idle: 0,
     has_timer_thread: false,
-    supervised: false,
+    is_checking_for_stall: false,
 });
 static JOB_ADDED: Condvar = Condvar::new();
 static TIMERS_CHANGED: Condvar = Condvar::new();
@@ -50,9 +50,11 @@ static TIMERS_CHANGED: Condvar = Condvar::new();
 pub(crate) fn start() -> Result<()> {
     let mut state = STATE.lock();
     if !state.has_timer_thread {
-        thread::Builder::new().name("sx-clock".into()).spawn(keep_time).map_err(|error| {
-            Error::new(ErrorKind::Driver, format_args!("no thread could be started: {error}"))
-        })?;
+        thread::Builder::new().name("sx-clock".into()).spawn(run_timer_thread).map_err(
+            |error| {
+                Error::new(ErrorKind::Driver, format_args!("no thread could be started: {error}"))
+            },
+        )?;
         state.has_timer_thread = true;
     }
     Ok(())
@@ -76,11 +78,12 @@ pub(crate) fn defer(job: Job) {
     let mut state = STATE.lock();
     state.deferred.push(job);
     if state.deferred.len() == 1 {
-        add_timer(&mut state, Instant::now() + DEFERRAL, Box::new(start_deferred));
+        add_timer(&mut state, Instant::now() + DEFERRED_JOB_DELAY, Box::new(start_deferred));
     }
 }
 
-/// For a thread that has found work held back, which a deferred job may be the cause of.
+/// Starts the deferred jobs now. A thread calls this when it finds work held back, since one of
+/// those jobs may be what submits it.
 pub(crate) fn start_deferred() {
     let mut state = STATE.lock();
     std::mem::take(&mut state.deferred).into_iter().for_each(|job| enqueue(&mut state, job));
@@ -115,7 +118,7 @@ fn enqueue(state: &mut State, job: Job) {
         if state.threads < EAGER_HELPERS {
             add_helper(state);
         }
-        if !state.supervised {
+        if !state.is_checking_for_stall {
             TIMERS_CHANGED.notify_one();
         }
     }
@@ -123,14 +126,14 @@ fn enqueue(state: &mut State, job: Job) {
 
 /// If the system has no thread to give, the timer thread sees the stall and tries again.
 fn add_helper(state: &mut State) {
-    if thread::Builder::new().name("sx-helper".into()).spawn(help).is_ok() {
+    if thread::Builder::new().name("sx-helper".into()).spawn(run_helper_thread).is_ok() {
         state.threads += 1;
         state.idle += 1;
     }
 }
 
-fn help() {
-    let (born, mut state) = (Instant::now(), STATE.lock());
+fn run_helper_thread() {
+    let (spawned_at, mut state) = (Instant::now(), STATE.lock());
     loop {
         if let Some(job) = state.jobs.pop_front() {
             state.idle -= 1;
@@ -140,10 +143,11 @@ fn help() {
                     tracing::warn!(%error, "a waker or destructor panicked");
                 }
             });
-            // Helpers are woken in turn, so under a steady load none would ever be idle for long.
+            // Helper threads are woken in turn, so under a steady load none would ever be idle for
+            // long.
             if state.threads > EAGER_HELPERS
                 && state.idle > state.jobs.len()
-                && born.elapsed() > HELPER_IDLE_TIME
+                && spawned_at.elapsed() > HELPER_IDLE_TIME
             {
                 state.threads -= 1;
                 return;
@@ -159,7 +163,7 @@ fn help() {
     }
 }
 
-fn keep_time() {
+fn run_timer_thread() {
     let mut state = STATE.lock();
     // When to look for a stall, and how many jobs had started when that was decided.
     let mut check: Option<(Instant, u64)> = None;
@@ -174,13 +178,14 @@ fn keep_time() {
             && state.idle == 0
             && !state.jobs.is_empty()
         {
-            // One at a time: helpers that only lack a core look the same, and more would slow them.
+            // Add one at a time: threads that only wait for a CPU look the same as blocked ones,
+            // and more would slow them.
             add_helper(&mut state);
         }
         if check.is_none() && state.jobs.len() > state.idle {
             check = Some((now + HELPER_STALL_TIME, state.jobs_started));
         }
-        state.supervised = check.is_some();
+        state.is_checking_for_stall = check.is_some();
         let timer = state.timers.first_key_value().map(|(key, _)| key.0);
         TIMERS_CHANGED.wait(&mut state, timer.into_iter().chain(check.map(|(time, _)| time)).min());
     }

@@ -31,7 +31,8 @@ pub trait Provider: 'static {
     /// A device's default is its available provider of the highest rank. Portable ones have 0, and
     /// a platform's own have 10.
     const RANK: i32;
-    /// It gives way to another of its kind and name, which a program may have had before this came.
+    /// Another provider of the same kind and name replaces it, since a program may have had its own
+    /// before this one was added.
     #[doc(hidden)]
     const __GIVES_WAY: bool = false;
 
@@ -94,7 +95,8 @@ macro_rules! register_provider {
 static KNOWN: LazyLock<RwLock<Vec<__Provider>>> =
     LazyLock::new(|| RwLock::new(inventory::iter::<__Provider>.into_iter().copied().collect()));
 
-/// Registers a provider now, for links that drop constructors. Doing so again does nothing.
+/// Registers a provider now, for builds whose linker drops static constructors. Doing so again does
+/// nothing.
 ///
 /// # Errors
 /// The process has forked.
@@ -200,7 +202,7 @@ impl Stream {
         let provider = choose(self.executor(), K::NAME, TypeId::of::<K>()).map_err(report)?;
         tracing::debug!(device = %self.executor(), kind = K::NAME, provider = provider.name, "a plugin");
         let create = || Error::catch_panic(|| (provider.create)(self)).flatten();
-        let made = self.executor().context().with_room(create).map_err(report)?;
+        let made = self.executor().context().with_oom_retry(create).map_err(report)?;
         let mut plugins = self.plugins().lock();
         plugins.push(made);
         find(&plugins).ok_or_else(|| report(invalid!("the provider made another kind")))

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 /// The most unfinished commands of a stream. They take about 32 MiB while they are held back.
 pub const MAX_DEPTH: u64 = 1 << 17;
-/// A deep stream is checked, and gets an event, once in so many commands.
+/// A deep stream is checked, and gets an event, once in this many commands.
 pub const DEPTH_STEP: u64 = MAX_DEPTH / 8;
 /// The bytes of freed blocks that a stream's unfinished work may keep from other requests.
 pub const MAX_PENDING_BYTES: usize = 1 << 30;
@@ -24,7 +24,7 @@ pub const EVENTS_BEFORE_PRUNING: usize = 32;
 /// How often an event that will wake its waiter is polled anyway, since a failing driver may not.
 pub const BACKUP_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Those polls come less often where many streams wait: the interval is at least this for each timer.
-/// Otherwise they alone would keep the helpers busy.
+/// Otherwise they alone would keep the helper threads busy.
 pub const BACKUP_POLL_SPACING: Duration = Duration::from_micros(100);
 /// Any other event is polled after an eighth of the time waited so far, within these bounds.
 pub const MIN_POLL_INTERVAL: Duration = Duration::from_micros(20);
@@ -35,21 +35,22 @@ pub const FLUSH_DELAY: Duration = Duration::from_millis(1);
 
 // Helper threads.
 
-/// Helpers that are started as soon as there is a job.
+/// How many helper threads are started as soon as there is a job.
 pub const EAGER_HELPERS: usize = 2;
-/// Another is started when jobs wait and none has begun for so long, as behind a blocked callback.
+/// Another is started when jobs wait and none has begun for this time, as behind a blocked
+/// callback.
 pub const HELPER_STALL_TIME: Duration = Duration::from_millis(1);
-/// A helper that is not needed ends after so long.
+/// A helper thread that is not needed exits after this time.
 pub const HELPER_IDLE_TIME: Duration = Duration::from_secs(2);
 /// How long a loan is left for a waiting thread to run. A timer wakes two threads, so a much shorter
 /// one would cost a loop of small collectives what it saves.
-pub const DEFERRAL: Duration = Duration::from_millis(1);
+pub const DEFERRED_JOB_DELAY: Duration = Duration::from_millis(1);
 
 // Lists of uses.
 
 /// A list is searched for finished entries each time that it doubles, from this length on.
 pub const ENTRIES_BEFORE_PRUNING: usize = 16;
-/// So many streams with consecutive ids can use a frozen buffer or a module and take no lock.
+/// This many streams with consecutive ids can use a frozen buffer or a module and take no lock.
 pub const LOCK_FREE_STREAMS: usize = 16;
 
 // The pool.
@@ -65,11 +66,12 @@ pub const STREAMS_PER_POLL: usize = 8;
 pub const CLOSE_FIT_DIVISOR: usize = 4;
 /// Allocations that are cut into blocks take at most this fraction of the limit.
 pub const SPLIT_BUDGET_DIVISOR: usize = 8;
-/// A block keeps its allocation from going back, so none is cut from one over so many times its size.
+/// A block keeps its allocation from going back, so none is cut from one over this many times its
+/// size.
 pub const MAX_SPLIT_RATIO: usize = 16;
-/// A pool with fewer bytes is not worth the driver calls that keep it lean.
+/// A pool with fewer bytes is not worth the driver calls that keep it [lean](crate::pool::policy).
 pub const LEAN_POOL_BYTES: usize = 32 << 20;
-/// The peak counts as rising for so many requests after a new one.
+/// The peak counts as rising for this many requests after a new peak.
 pub const RISING_REQUESTS: usize = 1024;
 /// While it rises, the pool gives back what takes it more than this fraction past the peak.
 pub const LEAN_MARGIN_DIVISOR: usize = 20;
@@ -83,27 +85,29 @@ pub const FULL_POOL_TIMEOUT: Duration = Duration::from_secs(5);
 
 // Transfers.
 
-/// Below so many bytes, staging an upload costs less than waiting for its copy.
+/// Below this many bytes, staging an upload costs less than waiting for its copy.
 pub const MIN_DIRECT_UPLOAD_BYTES: usize = 256 << 10;
-/// A longer transfer goes through two host buffers of so many bytes.
+/// A longer transfer goes through two host buffers of this many bytes.
 pub const CHUNK_BYTES: usize = 8 << 20;
 /// More bytes than a thread copies in a nanosecond. It bounds what staging would cost.
 pub const COPIED_BYTES_PER_NS: usize = 32;
 /// About how many bytes of a pattern are prepared on the host, where the device cannot fill with it.
-pub const TILE_BYTES: usize = 64 << 10;
+pub const FILL_SEED_BYTES: usize = 64 << 10;
 
 // Graphs.
 
-/// After so many replays with no change, a graph is captured whole again. A capture costs about as much.
+/// After this many replays with no change, a graph is captured whole again. A capture costs about
+/// as much.
 pub const REPLAYS_BEFORE_CAPTURE: usize = 16;
 /// How many of a recording's latest temporaries an allocation looks at.
 pub const TEMPORARIES_PER_SEARCH: usize = 64;
 
 // Tracing.
 
-/// The most traced commands that wait to finish on a device, or to be heard by a listener.
+/// The most traced commands that wait to finish on a device, or to be delivered to a listener.
 pub const MAX_PENDING_TRACES: usize = 1 << 16;
 /// How often finished ones are collected. More often would only take a core from the work.
 pub const TRACE_INTERVAL: Duration = Duration::from_millis(50);
-/// How often a device's clock is set to the host's. Clocks drift, and CUDA's times lose digits.
+/// How often a device's clock is synchronised with the host's. Clocks drift, and CUDA's times lose
+/// digits.
 pub const CLOCK_SYNC_INTERVAL: Duration = Duration::from_secs(1);

@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use crate::error::{Error, ErrorKind, Result};
 use crate::tuning::{BACKUP_POLL_INTERVAL, MAX_POLL_INTERVAL, MIN_POLL_INTERVAL};
 
-/// A place in a stream's work. It keeps alive whatever it needs of its stream and executor.
+/// A point in a stream's work. It keeps alive whatever it needs of its stream and executor.
 ///
 /// # Safety
-/// Core frees memory and hands it to the host on an event's word. An event must not report
-/// completion until the device has stopped running all that came before it, failed or not, and
-/// the effects are visible to the thread that asks. Each method must do as its documentation says.
+/// Once an event reports completion, core frees memory and hands it to the host. An event must not
+/// report completion until the device has stopped running all that came before it, failed or not,
+/// and the effects are visible to the thread that asks. Each method must do as its documentation
+/// says.
 pub unsafe trait Event: Any + Send + Sync {
     /// Whether the work before the event has finished. This must not block.
     ///
@@ -29,7 +30,7 @@ pub unsafe trait Event: Any + Send + Sync {
 
     /// Asks for `waker` to be woken on completion, from any thread, and says whether it will be.
     ///
-    /// Core still polls, seldom, so a wake-up that a failing driver swallows only costs time.
+    /// Core still polls now and then, so a wake-up that a failing driver loses only costs time.
     fn notify(&self, waker: &Waker) -> bool {
         _ = waker;
         false
@@ -50,7 +51,7 @@ pub unsafe trait Event: Any + Send + Sync {
     }
 }
 
-/// How long to leave an unfinished event alone.
+/// How long to wait before polling an unfinished event again.
 pub(crate) fn poll_interval(notifies: bool, waited: Duration) -> Duration {
     if notifies {
         BACKUP_POLL_INTERVAL

@@ -90,14 +90,14 @@ pub unsafe trait Executor: Any + Send + Sync {
         std::ptr::null_mut()
     }
 
-    /// Makes a `call` into the driver or a library on it, with whatever that needs set up. It does
-    /// not unwind.
+    /// Runs `call`, which uses the driver or a library built on it, with whatever that needs set
+    /// up, such as a current context. `call` does not unwind.
     fn enter(&self, call: &mut dyn FnMut()) -> Result<()> {
         call();
         Ok(())
     }
 
-    /// Makes an allocation of foreign memory, and says how many bytes into that the handle points.
+    /// Wraps foreign memory as an allocation, and returns the offset of the request's handle in it.
     /// The allocation is aligned like any other, so it may start early; those bytes are never used.
     ///
     /// # Safety
@@ -107,7 +107,7 @@ pub unsafe trait Executor: Any + Send + Sync {
         Err(Error::new(ErrorKind::Unsupported, "the device uses only memory of its own"))
     }
 
-    /// Makes a stream of a foreign one, which it does not destroy.
+    /// Wraps a foreign stream, which it does not destroy.
     ///
     /// # Safety
     /// The handle is valid for as long as the request's owner lives, which the stream keeps.
@@ -149,7 +149,7 @@ pub struct AllocateRequest {
     pub bytes: usize,
     /// The device's alignment.
     pub alignment: usize,
-    /// This thread has just been refused the same, and core has tried to make room since.
+    /// The same request of this thread has just failed, and core has tried to free memory since.
     pub retry: bool,
 }
 

@@ -9,8 +9,8 @@ use crate::sync::Mutex;
 use super::monitor::Monitor;
 use crate::{fork, helpers};
 
-/// Keeps something alive until its last clone is dropped, which may be on any thread and under any
-/// lock. A helper thread then drops the thing itself.
+/// Keeps a value alive until its last clone is dropped, which may be on any thread and under any
+/// lock. A helper thread then drops the value itself.
 #[derive(Clone)]
 pub struct Owner(#[expect(dead_code, reason = "it is only kept")] Arc<dyn Send + Sync>);
 
@@ -28,13 +28,13 @@ impl<T: Send + 'static> Drop for Deferred<T> {
 }
 
 impl Owner {
-    /// Takes the thing.
+    /// Takes ownership of a value.
     pub fn new(thing: impl Send + 'static) -> Self {
         Self(Arc::new(Deferred(Mutex::new(ManuallyDrop::new(thing)))))
     }
 
-    /// One that drops the thing on the spot.
-    pub(crate) fn prompt(thing: impl Send + Sync + 'static) -> Self {
+    /// An owner that drops the value on the thread that drops its last clone.
+    pub(crate) fn dropped_inline(thing: impl Send + Sync + 'static) -> Self {
         Self(Arc::new(thing))
     }
 }

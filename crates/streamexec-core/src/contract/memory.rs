@@ -22,7 +22,7 @@ pub unsafe trait Memory: Any + Send + Sync {
         None
     }
 
-    /// What the driver knows it by. The default is its host pointer, or else null.
+    /// The driver's handle for it. The default is its host pointer, or else null.
     fn handle(&self) -> *mut c_void {
         self.host_pointer().map_or(std::ptr::null_mut(), |start| start.as_ptr().cast())
     }
@@ -40,8 +40,9 @@ downcast!(Memory);
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Region<'a> {
-    /// The allocation, which came from the executor that gets this region. In a copy it may be of
-    /// one that this [`copies_with`](crate::backend::Executor::copies_with).
+    /// The allocation, which came from the executor that gets this region. In a copy it may also be
+    /// from another executor, which that one
+    /// [`copies_with`](crate::backend::Executor::copies_with).
     pub memory: &'a dyn Memory,
     /// Where the bytes start.
     pub offset: usize,

@@ -18,7 +18,7 @@ pub trait Module: Any + Send + Sync {
     /// kernel twice.
     fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>>;
 
-    /// The listed name that another one stands for, as a C++ function's does for its symbol.
+    /// The listed kernel name that `name` stands for, such as the mangled symbol of a C++ function.
     fn resolve(&self, name: &str) -> Result<Option<String>> {
         _ = name;
         Ok(None)
@@ -99,19 +99,20 @@ downcast!(Kernel);
 pub struct KernelInfo {
     /// The parameters, if at least their number is known.
     pub parameters: Option<Vec<Parameter>>,
-    /// The members of a group, where a launch names none.
+    /// The threads per group, where a launch does not choose them.
     pub members: [u32; 3],
-    /// The most members that a launch may name, or `None` if it cannot choose.
+    /// The most threads per group that a launch may choose, or `None` if it cannot choose.
     pub max_members: Option<u32>,
-    /// How many elements [`Grid::cover`](crate::Grid::cover) gives each group, where a launch names
-    /// no members.
+    /// How many elements [`Grid::cover`](crate::Grid::cover) gives each group, where a launch does
+    /// not choose the threads per group.
     pub elements_per_group: u32,
-    /// [`Kernel::check`] refuses only launches with `shared_bytes`, and need see no other.
+    /// [`Kernel::check`] refuses only launches with `shared_bytes`, so core may skip it for all
+    /// others.
     pub checks_only_shared: bool,
 }
 
 impl KernelInfo {
-    /// A kernel whose groups have one member and cover one element.
+    /// A kernel whose groups have one thread and cover one element.
     pub fn new(parameters: Option<Vec<Parameter>>) -> Self {
         Self {
             parameters,
@@ -133,7 +134,7 @@ pub struct LaunchCommand<'a> {
     pub kernel: &'a dyn Kernel,
     /// The groups in each dimension: at least one.
     pub groups: [u32; 3],
-    /// The members of a group in each dimension: at least one.
+    /// The threads per group in each dimension: at least one.
     pub members: [u32; 3],
     /// Shared memory for each group beyond what the kernel declares.
     pub shared_bytes: usize,
@@ -144,7 +145,7 @@ pub struct LaunchCommand<'a> {
 }
 
 impl<'a> LaunchCommand<'a> {
-    /// A launch of one group with one member.
+    /// A launch of one group with one thread.
     #[inline]
     pub fn new(sequence: u64, kernel: &'a dyn Kernel, arguments: &'a [Argument<'a>]) -> Self {
         Self {
@@ -171,7 +172,7 @@ pub enum Argument<'a> {
     Write(Region<'a>),
     /// A buffer with no elements: a null pointer.
     Empty,
-    /// This many bytes of memory that a group's members share.
+    /// This many bytes of memory that a group's threads share.
     Shared(usize),
     /// A buffer that the kernel reaches in some other way, and only reads. Indirect arguments come
     /// last, have no parameter, and go only to a device that declares `indirect_arguments`.

@@ -12,7 +12,7 @@ const NEVER: u64 = u64::MAX;
 
 /// A stream's record of failure, which core shares with the stream's backend.
 ///
-/// A backend whose commands can fail one by one reports that here. If it can also pass over work
+/// A backend whose commands can fail one by one reports that here. If it can also skip work
 /// that is queued already, it asks here before each command. A backend whose only failure is the
 /// loss of the device needs neither.
 #[derive(Clone)]
@@ -32,7 +32,7 @@ struct Shared {
     state: Mutex<State>,
 }
 
-/// Where the record is kept, if that is not here.
+/// The closures that a relaying monitor forwards to, instead of keeping the record itself.
 struct Relay {
     admits: Box<dyn Fn(u64) -> bool + Send + Sync>,
     fail: Box<dyn Fn(u64, Error) + Send + Sync>,
@@ -143,7 +143,7 @@ impl Monitor {
             produced,
             loss_check,
         });
-        self.publish(&state);
+        self.publish_next_input(&state);
     }
 
     /// Forgets the inputs of commands from `count` on, which will never be settled.
@@ -151,11 +151,11 @@ impl Monitor {
         let mut state = self.0.state.lock();
         let kept = state.inputs.partition_point(|input| input.consumer < count);
         let dropped = state.inputs.split_off(kept);
-        self.publish(&state);
+        self.publish_next_input(&state);
         drop((state, dropped));
     }
 
-    fn publish(&self, state: &State) {
+    fn publish_next_input(&self, state: &State) {
         let next = state.inputs.front().map_or(NEVER, |input| input.consumer);
         self.0.next_input.store(next, Ordering::Release);
     }
@@ -200,7 +200,7 @@ impl Monitor {
                     if state.inputs_settled == settled {
                         state.inputs.pop_front();
                         state.inputs_settled += 1;
-                        monitor.publish(&state);
+                        monitor.publish_next_input(&state);
                     }
                 }
             }

@@ -59,8 +59,8 @@ pub unsafe trait Stream: Any + Send + Sync {
         Err(Error::new(ErrorKind::Unsupported, "the backend captures graphs but replays none"))
     }
 
-    /// Calls `submit` once. That queues many commands and events and waits for none, so a device
-    /// that shares its processors with the caller does well not to start on them meanwhile.
+    /// Calls `submit` once. `submit` queues many commands and events and waits for none, so a
+    /// device that shares its processors with the caller should not start on them until it returns.
     fn batch(&self, submit: &mut dyn FnMut()) {
         submit();
     }

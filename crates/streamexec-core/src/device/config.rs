@@ -1,4 +1,4 @@
-//! What an executor is asked to be.
+//! The settings with which an executor is opened.
 
 use std::fmt;
 use std::str::FromStr;
@@ -140,7 +140,7 @@ impl PluginConfig {
 #[non_exhaustive]
 #[must_use]
 pub struct ExecutorConfig {
-    /// The device's place in its platform's list.
+    /// The device's index in its platform.
     pub ordinal: usize,
     /// The plugin providers. With the ordinal, this is the key of the executor cache.
     pub plugins: PluginConfig,

@@ -36,7 +36,7 @@ impl fmt::Display for DeviceKind {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct DeviceDescription {
-    /// Its place in its platform's list. Core fills this in.
+    /// Its index in its platform. Core fills this in.
     pub ordinal: usize,
     /// The product's name.
     pub name: String,
@@ -119,9 +119,9 @@ pub struct Limits {
     pub alignment: usize,
     /// The most groups of a launch, in each dimension.
     pub max_groups: [u32; 3],
-    /// The most members of a group.
+    /// The most threads per group.
     pub max_members: u32,
-    /// The most memory that a group's members can share, in bytes.
+    /// The most memory that a group's threads can share, in bytes.
     pub max_shared_bytes: usize,
 }
 
@@ -157,15 +157,16 @@ pub struct Capabilities {
     /// It never reports the device lost, and its streams and events never panic, so a wait always
     /// ends with the work finished. Core then lets it copy straight to and from a caller's slice.
     pub never_lost: bool,
-    /// It puts work off until an event's `notify` or `wait` asks for it, or a few of its queries
-    /// have. Core then asks on the caller's thread before it leaves a wait to a helper.
+    /// It runs work lazily: only when an event's `notify` or `wait` is called, or its `query` a few
+    /// times. Core then asks on the caller's thread before it leaves a wait to a helper thread.
     pub on_demand: bool,
     /// Each buffer is to be a new allocation. The pool then reuses no device memory.
     pub fresh_memory: bool,
     /// Its streams and memory have handles on which other code can queue work.
     pub native_calls: bool,
     /// Its `DLDeviceType`, such as [`dlpack::CUDA`](crate::dlpack::CUDA), if its memory's handles
-    /// are what DLPack has for that. With `native_calls`, its streams' handles are that driver's too.
+    /// are what DLPack expects for that type. With `native_calls`, its streams' handles are that
+    /// driver's too.
     pub dlpack_type: Option<i32>,
     /// Its kernels take `f64` scalars, and compute in double precision. A backend may have that
     /// without declaring it, so core refuses no kernel on this account.
@@ -177,7 +178,7 @@ pub struct Capabilities {
     /// host does not wait for such work to finish. If that device is lost, the wait still has to end,
     /// once the device has stopped using memory, and the event's `query` then gives the error.
     pub cross_device_waits: bool,
-    /// Its streams keep commands to themselves until they are flushed, as command buffers do. Core
+    /// Its streams buffer commands until they are flushed, as command buffers do. Core
     /// then calls [`flush`](crate::backend::Stream::flush) soon after work has been queued.
     pub batches_commands: bool,
 }

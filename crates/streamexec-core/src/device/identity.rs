@@ -8,8 +8,8 @@ use super::partition::Partition;
 use crate::error::{Error, Result, invalid};
 use crate::text::{MAX_SPEC, clipped};
 
-/// How often a device and its parts can be partitioned.
-pub(crate) const MOST_STEPS: usize = 8;
+/// How many levels of sub-devices a device can have.
+pub(crate) const MAX_PARTITION_DEPTH: usize = 8;
 
 /// A device's place on the PCI bus. It displays and parses as `0000:3b:00.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -73,7 +73,7 @@ impl FromStr for PciAddress {
 /// | `pci:0000:3b:00.0` | one with only a PCI address |
 /// | `cpus:0-3,8` | a set of this machine's CPUs |
 /// | `driver:portable-computing-language/0` | any other: its driver, and its index there |
-/// | `driver:…/0@equally:2/1` | a part that is no known set of CPUs: its parent, the partition, and its index |
+/// | `driver:…/0@equally:2/1` | a sub-device that is not a known set of CPUs: its parent, the partition, and its index |
 ///
 /// Parsing also takes a bare UUID or PCI address, and NVIDIA's `GPU-` prefix.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -99,13 +99,13 @@ impl DeviceIdentity {
         Self(format!("cpus:{cpus}"))
     }
 
-    /// The identity of one of this device's parts, where that is no known set of CPUs.
+    /// The identity of one of this device's sub-devices, where that is not a known set of CPUs.
     #[must_use]
     pub fn part(&self, partition: &Partition, index: usize) -> Self {
         Self(format!("{self}@{partition}/{index}"))
     }
 
-    /// The arguments of the [`part`](Self::part) that made this, if that did.
+    /// The parent, partition and index of a sub-device's identity that [`part`](Self::part) made.
     pub fn to_part(&self) -> Option<(Self, Partition, usize)> {
         let (parent, step) = self.0.rsplit_once('@')?;
         parse_step(step).map(|(partition, index)| (Self(parent.to_owned()), partition, index))
@@ -144,7 +144,7 @@ impl FromStr for DeviceIdentity {
             return Err(invalid!("a device identity is at most {MAX_SPEC} bytes"));
         }
         let plain = text.to_lowercase();
-        let mut steps = plain.splitn(1 + MOST_STEPS, '@');
+        let mut steps = plain.splitn(1 + MAX_PARTITION_DEPTH, '@');
         let plain = steps.next().unwrap_or_default().trim();
         let uuid = |text: &str| {
             let hex = text.strip_prefix("gpu-").unwrap_or(text).replace('-', "");

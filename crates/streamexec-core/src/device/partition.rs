@@ -1,4 +1,4 @@
-//! The ways to cut a device into parts.
+//! The ways to divide a device into sub-devices.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,32 +7,32 @@ use super::cpus::CpuSet;
 use crate::error::{Error, Result, invalid};
 use crate::text;
 
-/// How to cut a device into parts, each of which is a device itself.
+/// How to divide a device into sub-devices, each of which is a device itself.
 ///
 /// A unit is a CPU on the host, and a compute unit elsewhere. As text, a partition is `equally:4`,
 /// `counts:2,6`, `numa`, `l3`, `l2` or `cpus:0-3`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Partition {
-    /// As many parts of this many units as fit. Units that are left over are in no part.
+    /// As many sub-devices of this many units as fit. Units that are left over are not used.
     Equally(usize),
-    /// One part of each of these sizes.
+    /// One sub-device of each of these sizes.
     Counts(Vec<usize>),
-    /// One part for each NUMA node that has units.
+    /// One sub-device for each NUMA node that has units.
     Numa,
-    /// One part for each level 3 cache.
+    /// One sub-device for each level 3 cache.
     L3,
-    /// One part for each level 2 cache.
+    /// One sub-device for each level 2 cache.
     L2,
-    /// One part, of just these CPUs.
+    /// One sub-device, of just these CPUs.
     Cpus(CpuSet),
 }
 
 impl Partition {
-    /// The size of each part of a device with this many units, if the partition is by size.
+    /// The size of each sub-device of a device with this many units, if the partition is by size.
     ///
     /// # Errors
-    /// A part would be empty, or the device is too small.
+    /// A sub-device would be empty, or the device is too small.
     pub fn sizes(&self, units: usize) -> Result<Option<Vec<usize>>> {
         let counts = match self {
             Self::Equally(each) => std::slice::from_ref(each),

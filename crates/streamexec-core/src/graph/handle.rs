@@ -19,7 +19,7 @@ use crate::memory::view::AnyBuffer;
 ///
 /// Where the backend has graphs of its own, such as CUDA's, a replay is one of those. For some
 /// replays after a [`bind`](Self::bind) or a [`set`](Self::set), the commands that have ever
-/// changed run singly, between such graphs of the others.
+/// changed run one by one, and only the runs of commands between them are the backend's graphs.
 ///
 /// ```
 /// let executor = streamexec::open("host")?;
@@ -58,12 +58,13 @@ impl Graph {
         !fork::in_child() && self.0.state.lock().is_native()
     }
 
-    /// Has later replays use `other` wherever the recording used `recorded`, or a view within it.
-    /// `recorded` always names what was recorded, so two buffers can change places.
+    /// Makes later replays use `other` wherever the recording used `recorded`, or a view within it.
+    /// `recorded` always names what was recorded, so two buffers can be swapped.
     ///
     /// # Errors
-    /// The two differ in length, alignment or place, or the graph uses none of `recorded`, or uses
-    /// it with more or [indirectly](crate::Arg::indirect). A replay fails if the bindings make a command's output overlap its input anew.
+    /// The two differ in length, alignment or device. Or the graph does not use `recorded`, uses it
+    /// as a part of a larger view, or uses it [indirectly](crate::Arg::indirect). A replay fails if
+    /// the bindings make a command's output overlap its input in a way that was not recorded.
     pub fn bind<T: Pod, B: AnyBuffer<T>>(&self, recorded: &B, other: &B) -> Result<()> {
         self.executor().check()?;
         let (recorded, other) = (recorded.as_view(), other.as_view());

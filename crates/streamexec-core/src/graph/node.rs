@@ -1,4 +1,4 @@
-//! One recorded command, and the work that it is with the buffers that are bound now.
+//! One recorded command, and the work that it compiles to with the buffers that are bound now.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub(crate) struct Node {
     action: Action,
     /// As they were recorded, in the order of the arguments.
     pub(super) views: Vec<(View, Mode)>,
-    /// What stands for each of those, if anything does.
+    /// The view that is bound in place of each of `views`, if any.
     pub(super) bound: Vec<Option<View>>,
     /// Absent after a change.
     pub(super) compiled: Option<Compiled>,
@@ -75,7 +75,7 @@ impl Node {
         Self::new(Action::Fill(period.into()), vec![(target.clone(), Mode::Replace)])
     }
 
-    /// Whether the kernel finds the buffer at this place among `views` by itself.
+    /// Whether the buffer at this index of `views` is an indirect argument.
     pub(super) fn is_indirect(&self, buffer: usize) -> bool {
         let (Action::Launch(.., args) | Action::Native(_, args)) = &self.action else {
             return false;
@@ -84,7 +84,7 @@ impl Node {
         matches!(buffers.nth(buffer), Some(OwnedArg::Buffer { passed: false, .. }))
     }
 
-    /// Whether the kernel finds any buffer of this block by itself.
+    /// Whether any buffer of this block is an indirect argument.
     pub(super) fn reaches_indirectly(&self, block: usize) -> bool {
         self.views
             .iter()
@@ -124,7 +124,7 @@ impl Node {
             let (stored, uses) =
                 (bind_owned(executor, &args, parameters)?, claimed.insert(Vec::new()));
             args.iter().for_each(|arg| {
-                arg.visit_uses(|view, bytes, mode| uses.push((view.beside(bytes), mode)))
+                arg.visit_uses(|view, bytes, mode| uses.push((view.with_block_range(bytes), mode)))
             });
             Ok::<_, Error>(stored)
         };
@@ -155,17 +155,17 @@ impl Node {
                 if rows_overlap(source, target, *shape) {
                     return Err(invalid!("the source and the target of a copy overlap"));
                 }
-                let is_near = |view: &View| view.executor().shares_context(executor);
+                let is_local = |view: &View| view.executor().shares_context(executor);
                 let work = copy_work(source, target, *shape, executor)
-                    .filter(|_| is_near(source) && is_near(target));
-                let far =
+                    .filter(|_| is_local(source) && is_local(target));
+                let not_local =
                     || invalid!("a graph copies only within its device, or with its host buffers");
-                work.ok_or_else(far)?.into_static()
+                work.ok_or_else(not_local)?.into_static()
             }
             Action::Fill(period) => {
-                let (work, tile) = fill_work(&views[0].0, period)?;
+                let (work, seed) = fill_work(&views[0].0, period)?;
                 let work = work.into_static();
-                views.extend(tile.map(|tile| (tile, Mode::Read)));
+                views.extend(seed.map(|seed| (seed, Mode::Read)));
                 work
             }
         };

@@ -27,20 +27,20 @@ struct Recording {
     nodes: Vec<Node>,
     /// By their blocks.
     temporaries: HashMap<usize, Temporary>,
-    /// Their blocks, and the latest handed out last.
+    /// The temporaries' blocks, with the most recently handed out last.
     order: VecDeque<usize>,
     /// For each block, how many references to it the nodes have.
-    held: HashMap<usize, usize>,
+    node_refs: HashMap<usize, usize>,
 }
 
 /// Whether only the recording still has a temporary.
-fn is_dropped(Temporary { whole, .. }: &Temporary, held: &HashMap<usize, usize>) -> bool {
-    Arc::strong_count(&whole.block) == 1 + held.get(&whole.block_id()).unwrap_or(&0)
+fn is_dropped(Temporary { whole, .. }: &Temporary, node_refs: &HashMap<usize, usize>) -> bool {
+    Arc::strong_count(&whole.block) == 1 + node_refs.get(&whole.block_id()).unwrap_or(&0)
 }
 
 impl Recording {
     fn add(&mut self, node: Node) -> Result<()> {
-        let Recording { nodes, temporaries, held, .. } = self;
+        let Recording { nodes, temporaries, node_refs, .. } = self;
         let uses = || node.compiled.iter().flat_map(|it| &it.views);
         // Another buffer may be unmapped, or bound to another, in time for a replay.
         for (view, mode) in uses().filter(|(view, _)| view.len > 0) {
@@ -58,18 +58,18 @@ impl Recording {
             }
         }
         for (view, _) in node.views.iter().chain(uses()) {
-            *held.entry(view.block_id()).or_default() += 1;
+            *node_refs.entry(view.block_id()).or_default() += 1;
         }
         nodes.push(node);
         Ok(())
     }
 
-    /// The bytes, in the smallest of the latest temporaries that can serve again.
+    /// A view of `bytes` bytes in the smallest of the recent temporaries that can be reused.
     fn reuse(&mut self, bytes: usize) -> Option<View> {
         let suits = |(at, block): (usize, &usize)| {
             let temporary = self.temporaries.get_mut(block)?;
             let fits = (bytes..=bytes.saturating_mul(2)).contains(&temporary.whole.len);
-            (fits && is_dropped(temporary, &self.held) && temporary.can_move())
+            (fits && is_dropped(temporary, &self.node_refs) && temporary.can_move())
                 .then_some((at, temporary.whole.len))
         };
         let latest = self.order.iter().enumerate().rev().take(TEMPORARIES_PER_SEARCH);
@@ -78,7 +78,7 @@ impl Recording {
         self.order.push_back(block);
         let temporary = self.temporaries.get_mut(&block)?;
         temporary.reuse(self.nodes.len());
-        Some(temporary.whole.beside(0..bytes))
+        Some(temporary.whole.with_block_range(0..bytes))
     }
 }
 
@@ -104,7 +104,7 @@ impl Recorder {
         self.with_recording(|recording| recording.add(node))
     }
 
-    /// A graph's commands run in order, so a temporary that the user has dropped can serve again,
+    /// A graph's commands run in order, so a temporary that the user has dropped can be reused,
     /// if only those commands have used it.
     pub fn allocate<T>(&self, len: usize) -> Result<View> {
         let bytes = len.saturating_mul(size_of::<T>());
@@ -129,13 +129,13 @@ impl Recorder {
     /// Gives the nodes, and the blocks of the temporaries that the user has not kept.
     pub(super) fn finish(&self) -> Result<(Vec<Node>, HashSet<usize>)> {
         self.executor.check()?;
-        let Recording { mut nodes, mut temporaries, held, .. } =
+        let Recording { mut nodes, mut temporaries, node_refs, .. } =
             self.recording.lock().take().unwrap_or_default();
         let report = |error| self.executor.status().report(error, "record a graph");
         let (mut private, mut moved, mut numbered) = (HashSet::new(), HashMap::new(), Vec::new());
         for (block, temporary) in &mut temporaries {
             // In this order, since another thread may use it until it is dropped.
-            let is_dropped = is_dropped(temporary, &held);
+            let is_dropped = is_dropped(temporary, &node_refs);
             temporary.check().map_err(report)?;
             let inputs =
                 if is_dropped { temporary.inputs_to_copy().map_err(report)? } else { None };
@@ -151,7 +151,8 @@ impl Recorder {
             let other =
                 View::allocate::<u8>(&self.executor, Location::Device, whole.len, User::Unknown)?;
             for bytes in inputs.into_iter().flatten() {
-                let (from, to) = (whole.beside(bytes.clone()), other.beside(bytes));
+                let (from, to) =
+                    (whole.with_block_range(bytes.clone()), other.with_block_range(bytes));
                 let copy = Node::copy(&from, &to, Shape::linear(from.len));
                 numbered.push((temporary.reused_at.unwrap_or(0), copy));
             }
@@ -163,7 +164,7 @@ impl Recorder {
                 if let Some((_, other)) =
                     moved.get(&view.block_id()).filter(|(until, _)| at < *until)
                 {
-                    (*view, node.compiled) = (other.beside(view.range()), None);
+                    (*view, node.compiled) = (other.with_block_range(view.range()), None);
                 }
             }
         }

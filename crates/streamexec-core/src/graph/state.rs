@@ -30,7 +30,7 @@ pub(super) struct State {
     ready: Option<Ready>,
     /// The replays since the last change.
     unchanged: usize,
-    /// A graph for each run of commands that have never changed. Absent once another does.
+    /// A graph for each run of commands that have never changed. Cleared when one of those changes.
     runs: Option<Vec<Arc<Step>>>,
     uses: Option<Arc<[(View, Mode)]>>,
     nodes: Vec<Node>,
@@ -163,7 +163,8 @@ impl State {
     }
 }
 
-/// A failure leaves the replays to core, which then also meets any error again.
+/// Captures the plan as a backend's graph. If that fails, core replays command by command, and then
+/// runs into any real error again.
 fn make_native(executor: &Executor, plan: &Plan) {
     let warn = |error: &Error| tracing::warn!(%error, "the driver did not take a graph");
     plan.native.get_or_init(|| {

@@ -1,4 +1,4 @@
-//! What has happened to a temporary, in the recording and beside it.
+//! What has happened to a temporary, inside the recording and outside it.
 //!
 //! A recorded command takes effect at each replay. A *direct* use, such as a mapping or another
 //! stream's command, takes effect once and before any replay. The two agree with the order of the
@@ -15,7 +15,8 @@ use crate::order::tracker::Mode;
 /// Memory that a recording allocated, and which may serve for several temporaries in turn.
 pub(super) struct Temporary {
     pub whole: View,
-    /// How many nodes there were when it last served again. Those may use any other memory.
+    /// How many nodes there were when it was last reused. Those nodes can be moved to any other
+    /// memory.
     pub reused_at: Option<usize>,
     history: History,
 }
@@ -29,7 +30,7 @@ struct History {
     /// The bytes of the recorded commands.
     used: ByteSet,
     written: ByteSet,
-    /// Those that they read before they replace them.
+    /// The bytes that the recorded commands read before they replace them.
     inputs: ByteSet,
     /// The bytes that direct uses wrote.
     preset: ByteSet,
@@ -62,12 +63,12 @@ impl Temporary {
         Self { whole, reused_at: None, history: History::default() }
     }
 
-    /// Hands the memory out again, after so many nodes.
+    /// Hands the memory out again, when the recording has `nodes` nodes.
     pub fn reuse(&mut self, nodes: usize) {
         (self.reused_at, self.history) = (Some(nodes), History::default());
     }
 
-    /// Takes note of the direct uses since the last look.
+    /// Adds the direct uses that the tracker has logged since the last call.
     fn catch_up(&mut self) {
         let history = &mut self.history;
         for (bytes, mode) in self.whole.block.tracker.lock().take_log() {

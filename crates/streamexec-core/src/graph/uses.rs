@@ -28,14 +28,14 @@ pub(super) fn merged<'a>(
                 replaced.extend(first);
             }
         }
-        // Run directly, the commands would get a new temporary, which no failure has spoilt.
+        // Run directly, the commands would get a new temporary, which no failure has poisoned.
         let replaced = if private.contains(&any.block_id()) { &written } else { &replaced };
         for (ranges, mode) in [
             (used.without(&written), Mode::Read),
             (written.without(replaced), Mode::Update),
             (replaced.ranges().collect(), Mode::Replace),
         ] {
-            merged.extend(ranges.into_iter().map(|range| (any.beside(range), mode)));
+            merged.extend(ranges.into_iter().map(|range| (any.with_block_range(range), mode)));
         }
     }
     merged

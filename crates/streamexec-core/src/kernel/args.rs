@@ -56,7 +56,7 @@ impl<'a> Arg<'a> {
         Self::new(Kind::Bytes(bytemuck::bytes_of(value)))
     }
 
-    /// Memory for a group's members to share, for a parameter such as OpenCL's `__local float *`.
+    /// Memory for a group's threads to share, for a parameter such as OpenCL's `__local float *`.
     pub fn shared(bytes: usize) -> Self {
         Self::new(Kind::Shared(bytes))
     }
@@ -69,7 +69,7 @@ impl<'a> Arg<'a> {
     }
 
     /// Lets a buffer of bytes suit a pointer to any type for which it is aligned, as a runtime with
-    /// dynamic types needs. One kind of float still never passes for another.
+    /// dynamic types needs. One float type is still never accepted for another.
     #[must_use]
     pub fn untyped(mut self) -> Self {
         if let Kind::Buffer { element, .. } = &mut self.kind {
@@ -78,9 +78,9 @@ impl<'a> Arg<'a> {
         self
     }
 
-    /// Passes the whole buffer, but orders the command only by the claimed ranges of it, as a paged KV
-    /// cache needs. Commands with other ranges overlap with it, and its failure spoils only the
-    /// ranges that it claims to write. A second call replaces the claims of the first.
+    /// Passes the whole buffer, but orders the command only by the claimed ranges of it, as a paged
+    /// KV cache needs. Commands with other ranges can run at the same time, and its failure poisons
+    /// only the ranges that it claims to write. A second call replaces the claims of the first.
     ///
     /// The command must touch no other element, so a host closure takes the buffer with
     /// `Group::cells`, and not with `Group::slice`. On a device without
@@ -133,7 +133,7 @@ impl<'a> Arg<'a> {
         }
     }
 
-    /// What this is, if it is just what the parameter takes.
+    /// The fast path of `bind`: the scalar or buffer, if it matches the parameter exactly.
     #[inline]
     pub(crate) fn as_exactly(&self, parameter: &Parameter) -> Option<Exact<'_>> {
         match (&self.kind, parameter.kind) {
@@ -172,7 +172,7 @@ impl<'a> Arg<'a> {
         let untyped = matches!(parameter, Takes::Value | Takes::Unknown);
         match (&self.kind, parameter) {
             (&Kind::Buffer { view, mode, element, describe }, _) => {
-                // Only a graph's binding can have moved it so.
+                // Only a graph's binding can have misaligned it.
                 if let Some(element) =
                     element.filter(|e| view.len > 0 && !view.offset.is_multiple_of(e.size()))
                 {

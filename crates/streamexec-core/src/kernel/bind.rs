@@ -1,4 +1,4 @@
-//! Checks arguments one by one, and makes of them what a backend takes.
+//! Checks arguments one by one, and converts them to what a backend takes.
 
 use std::sync::Arc;
 
@@ -31,18 +31,20 @@ pub(crate) fn bind<'s>(
     check_count(args, parameters)?;
     for (index, arg) in args.iter().enumerate() {
         let parameter = parameters.and_then(|all| all.get(bound.len())).filter(|_| arg.passed);
-        let blame = |error| blame(index, parameter, &error);
+        let argument_error = |error| argument_error(index, parameter, &error);
         match arg.buffer() {
             Some((view, _)) if !view.is_on(executor) => {
                 let error = invalid!("is on {}, which is another context", view.executor());
-                return Err(blame(error.with_fix("copy it to this device first")));
+                return Err(argument_error(error.with_fix("copy it to this device first")));
             }
-            None if !arg.passed => return Err(blame(invalid!("is indirect, but no buffer"))),
+            None if !arg.passed => {
+                return Err(argument_error(invalid!("is indirect, but no buffer")));
+            }
             _ => {}
         }
-        arg.check_claims().map_err(blame)?;
+        arg.check_claims().map_err(argument_error)?;
         if arg.passed {
-            arg.bind(parameter, bound).map_err(blame)?;
+            arg.bind(parameter, bound).map_err(argument_error)?;
         }
     }
     if executor.description().capabilities.indirect_arguments {
@@ -74,9 +76,9 @@ pub(crate) fn bind_owned(
 }
 
 pub(crate) fn check_claims(args: &[Arg<'_>]) -> Result<()> {
-    args.iter()
-        .enumerate()
-        .try_for_each(|(index, arg)| arg.check_claims().map_err(|it| blame(index, None, &it)))
+    args.iter().enumerate().try_for_each(|(index, arg)| {
+        arg.check_claims().map_err(|it| argument_error(index, None, &it))
+    })
 }
 
 /// Gives the accesses of checked arguments, for a command of this stream.
@@ -114,7 +116,7 @@ fn wrong_count(parameters: &[Parameter], passed: usize) -> Error {
 
 /// Names the argument for which a launch was refused, if that was for a frozen or a mapped buffer.
 #[cold]
-pub(crate) fn blame_buffer(
+pub(crate) fn name_refused_argument(
     args: &[Arg<'_>],
     parameters: Option<&[Parameter]>,
     error: Error,
@@ -141,7 +143,7 @@ pub(crate) fn blame_buffer(
 }
 
 #[cold]
-fn blame(index: usize, parameter: Option<&Parameter>, error: &Error) -> Error {
+fn argument_error(index: usize, parameter: Option<&Parameter>, error: &Error) -> Error {
     invalid!("{} {error}", name(index, parameter))
 }
 

@@ -1,4 +1,4 @@
-//! The parts of a buffer that a command uses, where it is passed all of it.
+//! The ranges that a command uses of a buffer that it is passed whole.
 
 use std::ops::Range;
 

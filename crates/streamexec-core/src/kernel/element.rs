@@ -28,7 +28,8 @@ impl Element {
         SCALAR_TYPES.into_iter().find(is_it)
     }
 
-    /// For an element that is none of Rust's numbers. As integers, any bits may be meant.
+    /// For an element that is not one of Rust's numbers. An integer parameter accepts any, as raw
+    /// bits.
     pub fn suits_scalar(&self, wanted: ScalarType) -> bool {
         wanted.is_integer()
             || self.scalar().is_none_or(|given| given == U8 || is_alike(given, wanted))
@@ -39,7 +40,8 @@ impl Element {
     pub fn suits(&self, wanted: &ResolvedType) -> bool {
         let scalar = self.scalar();
         let is_number = scalar.is_some_and(|scalar| scalar.size() == self.size);
-        let tiles = self.size.is_multiple_of(wanted.size) || wanted.size.is_multiple_of(self.size);
+        let divides_evenly =
+            self.size.is_multiple_of(wanted.size) || wanted.size.is_multiple_of(self.size);
         let has_kind = scalar.zip(wanted.scalar).is_none_or(|(given, lane)| {
             let is_vector = lane.size() < wanted.size;
             let is_packed = given.is_integer() && given.size() == wanted.size;
@@ -47,7 +49,7 @@ impl Element {
                 || is_alike(given, lane)
                 || is_vector && (is_packed || matches!(lane, U8 | U16 | U32 | U64))
         });
-        has_kind && (is_number || tiles || scalar == Some(U8))
+        has_kind && (is_number || divides_evenly || scalar == Some(U8))
     }
 }
 

@@ -22,17 +22,17 @@ pub(crate) struct Globals {
     has_any: AtomicBool,
     /// A graph has one of the module's kernels, with the variables that there were by then.
     is_recorded: AtomicBool,
-    handed_out: Mutex<Vec<HandedOut>, { rank::HANDLE }>,
+    handed_out: Mutex<Vec<GlobalBuffer>, { rank::HANDLE }>,
 }
 
 #[derive(Clone)]
-pub(crate) struct HandedOut {
+pub(crate) struct GlobalBuffer {
     address: usize,
     is_constant: bool,
     bytes: Buffer<u8>,
 }
 
-impl HandedOut {
+impl GlobalBuffer {
     pub fn as_arg(&self) -> Arg<'_> {
         let is_written = !self.is_constant && !self.bytes.is_frozen();
         if is_written { self.bytes.write() } else { self.bytes.read() }.indirect()
@@ -44,7 +44,7 @@ impl Globals {
         &self,
         executor: &Executor,
         module: &Arc<dyn Module>,
-        launchers: &StreamSet,
+        launching_streams: &StreamSet,
         name: &str,
     ) -> Result<Buffer<u8>> {
         let Global { handle, bytes, is_constant } = module.global(name)?;
@@ -61,10 +61,11 @@ impl Globals {
         // launch is ordered with the buffer, and the buffer's uses follow all earlier ones.
         let view = unsafe { executor.adopt_bytes(&request)? };
         let (context, block) = (executor.context(), &view.block);
-        let tracker = Tracker::new(context.device_pool.rules.indivisible, launchers.tails());
+        let tracker =
+            Tracker::new(context.device_pool.rules.indivisible, launching_streams.tails());
         *block.tracker.lock() = tracker;
         let bytes = Buffer::from_view(view);
-        handed_out.push(HandedOut { address: handle.addr(), is_constant, bytes: bytes.clone() });
+        handed_out.push(GlobalBuffer { address: handle.addr(), is_constant, bytes: bytes.clone() });
         self.has_any.store(true, Ordering::Release);
         Ok(bytes)
     }
@@ -74,7 +75,7 @@ impl Globals {
         self.has_any.load(Ordering::Acquire)
     }
 
-    pub fn handed_out(&self) -> Vec<HandedOut> {
+    pub fn handed_out(&self) -> Vec<GlobalBuffer> {
         self.handed_out.lock().clone()
     }
 

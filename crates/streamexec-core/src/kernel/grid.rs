@@ -25,25 +25,25 @@ impl Grid {
     /// As many groups as suit the device for `elements` elements.
     ///
     /// A portable kernel visits them with `FOR_ALL`. A platform's own kernel gets at least one
-    /// member for each element.
+    /// thread for each element.
     #[inline]
     pub fn cover(elements: usize) -> Self {
         Self { size: Size::Cover(elements), members: None, shared_bytes: 0, is_cooperative: false }
     }
 
-    /// A row of groups.
+    /// A one-dimensional grid of `x` groups.
     #[inline]
     pub fn groups(x: usize) -> Self {
         Self::groups_3d(x, 1, 1)
     }
 
-    /// A rectangle of groups.
+    /// A two-dimensional grid of `x` by `y` groups.
     #[inline]
     pub fn groups_2d(x: usize, y: usize) -> Self {
         Self::groups_3d(x, y, 1)
     }
 
-    /// A box of groups.
+    /// A three-dimensional grid of `x` by `y` by `z` groups.
     #[inline]
     pub fn groups_3d(x: usize, y: usize, z: usize) -> Self {
         Self {
@@ -54,7 +54,7 @@ impl Grid {
         }
     }
 
-    /// Sets the members of each group, for a kernel in a platform's own language.
+    /// Sets the threads per group, for a kernel in a platform's own language.
     pub fn with_members(mut self, members: [u32; 3]) -> Self {
         self.members = Some(members);
         self

@@ -1,4 +1,4 @@
-//! Modules, their kernels, and what a launch is made of.
+//! Modules, their kernels, and the grids and arguments of launches.
 
 pub(crate) mod args;
 pub(crate) mod bind;

@@ -37,7 +37,7 @@ struct Inner {
     is_portable: bool,
     globals: Globals,
     kernels: Mutex<HashMap<String, Arc<Loaded>>, { rank::HANDLE }>,
-    launchers: StreamSet,
+    launching_streams: StreamSet,
     executor: Executor,
 }
 
@@ -51,7 +51,7 @@ impl Drop for Inner {
     fn drop(&mut self) {
         if !fork::in_child() {
             let code = (std::mem::take(self.kernels.get_mut()), self.native.clone());
-            release_after(self.launchers.tails(), Point::has_completed, code);
+            release_after(self.launching_streams.tails(), Point::has_completed, code);
         }
     }
 }
@@ -72,7 +72,7 @@ impl Executor {
         let _span = tracing::debug_span!("compile", device = %self, name = source.name()).entered();
         let is_portable = *source.format() == Format::PORTABLE;
         let load = || {
-            // A backend that loads binaries may have portable source's in the cache.
+            // A backend with no compiler may still have this portable source's binary in the cache.
             let loads_binaries = self.description().capabilities.loads(&Format::PORTABLE_BINARY);
             let if_uncached = match self.check_format(source.format()) {
                 Err(unsupported) if !(is_portable && loads_binaries) => return Err(unsupported),
@@ -86,7 +86,7 @@ impl Executor {
             let request = LoadRequest { source: &source, portable: program.as_ref() };
             // SAFETY: the caller vouches for the source.
             let native =
-                self.context().with_room(|| unsafe { self.context().backend.load(&request) });
+                self.context().with_oom_retry(|| unsafe { self.context().backend.load(&request) });
             let explained = |error| program.iter().fold(error, |error, it| it.explain(error));
             let native = native.map_err(|error| if_uncached.unwrap_or_else(|| explained(error)))?;
             let mut names = native.kernel_names();
@@ -98,7 +98,7 @@ impl Executor {
                 is_portable: is_portable || *source.format() == Format::PORTABLE_BINARY,
                 globals: Globals::default(),
                 kernels,
-                launchers: StreamSet::default(),
+                launching_streams: StreamSet::default(),
                 executor: self.clone(),
             }));
             let members =
@@ -131,7 +131,7 @@ impl Module {
     /// The module has none; the error lists those that it has.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         self.executor().check()?;
-        self.executor().context().with_room(|| self.load_kernel(name))
+        self.executor().context().with_oom_retry(|| self.load_kernel(name))
     }
 
     fn load_kernel(&self, name: &str) -> Result<Kernel> {
@@ -174,21 +174,21 @@ impl Module {
     /// The module has no such variable, its bytes are no whole number of elements, or it is first
     /// asked for after a graph has recorded one of the module's kernels.
     pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
-        let Inner { native, globals, launchers, executor, .. } = &*self.0;
+        let Inner { native, globals, launching_streams, executor, .. } = &*self.0;
         executor.check()?;
         let report = |error| {
             executor.status().report(error, format_args!("get variable {}", text::clipped(name)))
         };
-        globals.get(executor, native, launchers, name).map_err(report)?.cast()
+        globals.get(executor, native, launching_streams, name).map_err(report)?.cast()
     }
 
-    /// Each stream that launches one of its kernels has to be entered here.
+    /// Each stream that launches one of its kernels has to be added to this set.
     #[inline]
-    pub(crate) fn launchers(&self) -> &StreamSet {
-        &self.0.launchers
+    pub(crate) fn launching_streams(&self) -> &StreamSet {
+        &self.0.launching_streams
     }
 
-    /// No other module that is alive has the same.
+    /// An id that no other live module has.
     pub(crate) fn id(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
@@ -260,7 +260,7 @@ impl Kernel {
         }
         let geometry = self.resolve(grid)?;
         if geometry.is_cooperative {
-            self.check_cooperation(geometry)?;
+            self.check_cooperative_limit(geometry)?;
         }
         Ok(geometry)
     }
@@ -272,7 +272,7 @@ impl Kernel {
     }
 
     #[cold]
-    fn check_cooperation(
+    fn check_cooperative_limit(
         &self,
         Geometry { groups, members, shared_bytes, .. }: Geometry,
     ) -> Result<()> {
@@ -286,8 +286,8 @@ impl Kernel {
         }
     }
 
-    /// The most groups of a [cooperative](Grid::cooperative) launch that has the members and the
-    /// shared memory of `grid`.
+    /// The most groups of a [cooperative](Grid::cooperative) launch that has the threads per group
+    /// and the shared memory of `grid`.
     ///
     /// # Errors
     /// The device has no such launches, or the grid is past its limits.

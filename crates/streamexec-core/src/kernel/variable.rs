@@ -40,7 +40,7 @@ impl<T: Scalar> Variable<T> {
     }
 }
 
-/// A constant, for where a variable may stand.
+/// A constant, for use where a variable is expected.
 impl<T: Scalar> From<T> for Variable<T> {
     fn from(value: T) -> Self {
         Self { value, id: 0 }

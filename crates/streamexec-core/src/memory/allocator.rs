@@ -1,4 +1,4 @@
-//! What an embedder can put beneath the pool.
+//! Where the pool gets its memory: from the driver, or from an embedder's allocator.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -30,7 +30,8 @@ impl Drop for Borrowed {
 }
 
 impl Executor {
-    /// Has the device's pool get its memory from `allocator` from now on, and not from the driver.
+    /// Makes the device's pool get its memory from `allocator` from now on, and not from the
+    /// driver.
     ///
     /// # Errors
     /// The device has an allocator already.
@@ -59,7 +60,7 @@ impl Executor {
             return context.backend.allocate(request);
         };
         let handle = Error::catch_panic(|| allocator.allocate(bytes, request.alignment))??;
-        let owner = Owner::prompt(Borrowed { allocator, handle, bytes });
+        let owner = Owner::dropped_inline(Borrowed { allocator, handle, bytes });
         // SAFETY: the allocator promises all but that the bytes are initialised.
         let (memory, offset) =
             unsafe { context.backend.adopt(&AdoptRequest::new(handle.as_ptr(), bytes, owner))? };

@@ -17,7 +17,7 @@ use crate::pool::block::{Block, Location, Origin};
 use crate::pool::cache::User;
 
 impl Executor {
-    /// Makes a buffer of some elements of the device's memory that somebody else allocated. `owner`
+    /// Wraps a range of elements of device memory that was allocated elsewhere as a buffer. `owner`
     /// is dropped, on a helper thread, once the buffer is gone and its work has finished.
     ///
     /// `handle` is an address on the host, a `CUdeviceptr` in CUDA, or a `cl_mem` of

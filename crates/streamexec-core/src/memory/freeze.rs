@@ -12,11 +12,12 @@ use crate::order::tracker::Mode;
 use crate::pool::block::Block;
 
 impl<T: Pod> Buffer<T> {
-    /// Waits for its writers, and makes it read-only for good, with all else of the same
-    /// allocation. Launches and graphs then read it with no bookkeeping, from any number of threads.
+    /// Waits for its writers, and makes it read-only for good, together with the buffer that it is
+    /// a view of and all other views of that. Launches and graphs then read it with no bookkeeping,
+    /// from any number of threads.
     ///
-    /// Since their reads are not noted, its memory is free once it has been dropped and the streams
-    /// that ever read it have finished all that they had by then.
+    /// Since their reads are not tracked, its memory is free once it has been dropped and every
+    /// stream that ever read it has finished the work that it had by then.
     ///
     /// # Errors
     /// Work that should have written it failed, or it is mapped for writing.

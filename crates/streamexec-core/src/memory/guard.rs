@@ -87,7 +87,7 @@ impl HostAccess {
 
 impl Drop for HostAccess {
     fn drop(&mut self) {
-        // A failure has lost the device or spoilt the bytes, so their next user hears of it.
+        // A failure has lost the device or poisoned the bytes, so their next user gets the error.
         _ = self.unmap();
         if let Some(id) = self.guard.filter(|_| !fork::in_child()) {
             self.view.block.tracker.lock().remove_guard(&self.view.range(), self.mode, id);

@@ -26,12 +26,12 @@ pub(super) fn release(context: &Arc<Context>, mut block: Arc<Block>) {
             context.pool(last.location).give(block);
         }
         // The other references may be going at the same moment.
-        _ => Arc::into_inner(block).into_iter().for_each(|last| release_slowly(context, last)),
+        _ => Arc::into_inner(block).into_iter().for_each(|last| release_slow_path(context, last)),
     }
 }
 
 #[cold]
-fn release_slowly(context: &Arc<Context>, block: Block) {
+fn release_slow_path(context: &Arc<Context>, block: Block) {
     let (size, location, origin) = (block.size, block.location, block.origin);
     let Some((span, pending)) = block.into_parts() else { return };
     match origin {

@@ -74,11 +74,11 @@ impl View {
     }
 
     /// Other bytes of the same block.
-    pub(crate) fn beside(&self, bytes: Range<usize>) -> Self {
+    pub(crate) fn with_block_range(&self, bytes: Range<usize>) -> Self {
         Self::of(Arc::clone(&self.block), &self.executor, bytes)
     }
 
-    /// No other block that is alive has the same.
+    /// An id that no other live block has.
     pub(crate) fn block_id(&self) -> usize {
         Arc::as_ptr(&self.block).addr()
     }
@@ -88,8 +88,8 @@ impl View {
         self.block_id() == other.block_id() && self.offset.max(other.offset) < end
     }
 
-    /// Whether a use by a stream of its own device needs an access. A read of frozen memory needs none,
-    /// and this has then taken note of the stream.
+    /// Whether a use by a stream of its own device has to go into the tracker. A read of frozen
+    /// memory does not, and this adds the stream to the block's `frozen_readers` instead.
     #[inline]
     pub(crate) fn needs_access(&self, mode: Mode, stream: &Arc<Timeline>) -> bool {
         mode != Mode::Read || self.block.frozen_readers.get().map(|it| it.insert(stream)).is_none()

@@ -10,7 +10,7 @@ use crate::order::command::{Place, Shape, Work};
 use crate::order::tracker::Mode;
 use crate::pool::block::Location;
 use crate::pool::cache::User;
-use crate::tuning::TILE_BYTES;
+use crate::tuning::FILL_SEED_BYTES;
 
 /// How that executor's device reaches a view that has bytes, if it does.
 pub(crate) fn place<'a>(view: &'a View, executor: &Executor) -> Option<Place<'a>> {
@@ -72,12 +72,12 @@ pub(crate) fn fill_work<'a>(view: &'a View, period: &[u8]) -> Result<(Work<'a>, 
         repeat(period, &mut pattern[..len]);
         return Ok((Work::Fill { target, pattern, len }, None));
     }
-    let len = TILE_BYTES.next_multiple_of(period.len()).min(view.len);
+    let len = FILL_SEED_BYTES.next_multiple_of(period.len()).min(view.len);
     let staging = View::allocate::<u8>(view.executor(), Location::Host, len, User::Unknown)?;
     repeat(period, &mut WriteGuard::new(HostAccess::new(&staging, Mode::Replace)?)?);
-    let work = place(&staging, view.executor()).map_or(Work::Nothing, |it| Work::Tile {
+    let work = place(&staging, view.executor()).map_or(Work::Nothing, |it| Work::FillByCopy {
         target,
-        tile: it.to_static(),
+        seed: it.to_static(),
         len,
     });
     Ok((work, Some(staging)))

@@ -12,13 +12,14 @@
 //!
 //! 1. Unless it is `Idle`, every new command joins it, so the stream stays first in, first out.
 //! 2. Only the thread that made it `Running` takes commands out.
-//! 3. It never stalls by itself. If it is `Offered`, a helper has been asked. If it is `Blocked`, a
-//!    watcher waits for the work that is in the way.
+//! 3. It never stalls by itself. If it is `Offered`, a helper thread has been asked. If it is
+//!    `Blocked`, a watcher waits for the work that is in the way.
 //! 4. The first command goes on once each dependency is out of the way. One that the device can wait
 //!    for only has to be submitted, and any other has to be over. A host task needs all of them
 //!    over, and its own stream's earlier work too.
 //! 5. A thread that waits for a command may run the backlog up to that one, since waking a helper
-//!    costs more than a small collective does. It runs no task that is only for helpers.
+//!    thread costs more than a small collective does. It runs no task that is only for helper
+//!    threads.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -37,9 +38,10 @@ use crate::helpers;
 pub(super) struct Backlog {
     commands: VecDeque<HeldCommand>,
     drain: Drain,
-    /// A thread came to wait for the last backlog, so the next is left to one for a moment.
+    /// A thread waited for the last backlog, so the next one is left for a moment for a waiter to
+    /// run.
     expects_waiter: bool,
-    /// The helpers have a deferred job for it. One serves all offers until it runs.
+    /// A deferred job for it is queued. That one job serves all offers until it runs.
     has_deferred_job: bool,
 }
 
@@ -120,7 +122,7 @@ impl Queue {
         let backlog = &mut state.backlog;
         backlog.has_deferred_job &= !was_deferred;
         match runner {
-            // Even a thread that a helper has beaten to it shows that waiting is the stream's habit.
+            // Even if a helper thread got here first, this shows that the stream is waited for.
             Runner::Waiter(_) => backlog.expects_waiter = true,
             Runner::Helper => backlog.expects_waiter &= !(was_deferred && backlog.drain == from),
         }
@@ -135,7 +137,7 @@ impl Queue {
                 state.backlog.commands.push_front(held);
                 return self.offer(&mut state.backlog, false);
             }
-            if let Some((Point { timeline, count }, until)) = self.obstacle(&state, &mut held) {
+            if let Some((Point { timeline, count }, until)) = self.blocked_on(&state, &mut held) {
                 state.backlog.commands.push_front(held);
                 if let (Runner::Waiter(_), Until::Over) = (runner, until) {
                     // A waiter is not inside a host task, so the wait cannot be refused.
@@ -152,7 +154,8 @@ impl Queue {
             let HeldCommand { count, dependencies, work, .. } = held;
             let ready = state.dispatcher.dispatch(count, &dependencies, &work);
             let ready = ready.map_err(|(Refusal::Rejected(cause) | Refusal::Skipped(cause))| {
-                // Its caller is long gone, so even a rejection is a failure of running work.
+                // The call that submitted it has returned, so even a rejection is a failure of
+                // running work.
                 self.timeline.monitor.fail(count, cause.clone());
                 cause
             });
@@ -171,7 +174,7 @@ impl Queue {
     }
 
     /// What a held command still has to wait for on the host.
-    fn obstacle(&self, state: &State, held: &mut HeldCommand) -> Option<(Point, Until)> {
+    fn blocked_on(&self, state: &State, held: &mut HeldCommand) -> Option<(Point, Until)> {
         for Dependency { on, .. } in &held.dependencies[held.cleared..] {
             if !state.dispatcher.is_clear(on, &held.work) {
                 let is_on_device = state.dispatcher.waits_on_device(on, &held.work);

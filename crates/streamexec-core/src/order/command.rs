@@ -1,4 +1,4 @@
-//! The one value that every operation becomes.
+//! The command that every operation on a stream becomes.
 
 use std::borrow::Cow;
 use std::ffi::c_void;
@@ -61,7 +61,7 @@ type NativeFn = dyn Fn(*mut c_void, &[Argument<'_>]) -> Result<()> + Send + Sync
 pub(crate) struct Plan {
     /// The backend's own form, once that has been asked for. It is dropped before its kernels.
     pub native: OnceLock<Option<ParentOwned<Box<dyn Graph>>>>,
-    /// What runs without that: the steps, or graphs of some of them.
+    /// What runs when there is no `native`: single steps, and graphs of runs of steps.
     pub pieces: Vec<Arc<Step>>,
     pub steps: Vec<Arc<Step>>,
     /// How many calls of the backend the pieces are.
@@ -172,7 +172,7 @@ impl StoredArgument {
 }
 
 pub(crate) enum Arguments<'a> {
-    /// As the backend takes them, and the way to keep them.
+    /// As the backend takes them, and a closure that makes an owned copy.
     Borrowed(&'a [Argument<'a>], &'a (dyn Fn() -> Vec<StoredArgument> + Sync)),
     Owned(Vec<StoredArgument>),
 }
@@ -190,7 +190,7 @@ impl Arguments<'_> {
 pub(crate) struct Geometry {
     pub groups: [u32; 3],
     pub members: [u32; 3],
-    /// With 32 bits, the whole has 32 bytes. Every launch copies it.
+    /// A `u32` keeps the struct at 32 bytes. Every launch copies it.
     pub shared_bytes: u32,
     pub is_cooperative: bool,
 }
@@ -217,7 +217,7 @@ impl Entry {
     }
 }
 
-/// Where a recorded event's native half arrives, once it has been submitted.
+/// Holds a recorded event's backend event, once the command has been submitted.
 pub(crate) type EventSlot = Arc<OnceLock<ParentOwned<Arc<dyn Event>>>>;
 
 pub(crate) enum Work<'a> {
@@ -236,10 +236,11 @@ pub(crate) enum Work<'a> {
         pattern: [u8; 16],
         len: usize,
     },
-    /// A fill by copying `len` bytes of host memory, and then doubling them on the device.
-    Tile {
+    /// A fill that copies `len` bytes of the pattern from `seed` on the host, and then doubles them
+    /// on the device.
+    FillByCopy {
         target: Extent<'a>,
-        tile: Place<'a>,
+        seed: Place<'a>,
         len: usize,
     },
     Launch {
@@ -264,18 +265,20 @@ pub(crate) enum Work<'a> {
 pub(crate) struct HostTask {
     /// What it does, as in "cannot *broadcast*".
     pub name: &'static str,
-    /// Otherwise it is a callback, which runs on a helper.
+    /// A thread that waits for it may run it. Otherwise it is a callback, which runs on a helper
+    /// thread.
     pub may_run_on_waiter: bool,
-    /// Otherwise it is our own code, which waits for no other thread.
+    /// It runs a user's code. Otherwise it is our own, which waits for no other thread.
     pub may_block: bool,
     pub run: Box<HostFn>,
 }
 
-/// It is called if its command was accepted: with the cause if that is skipped, and with the command.
+/// It is called if its command was accepted. It gets the cause if the command is skipped, and the
+/// command's own point.
 type HostFn = dyn FnOnce(Result<()>, &Point) -> Result<()> + Send;
 
 impl<'a> Work<'a> {
-    /// A copy of so many bytes, or nothing if a side has none.
+    /// A copy of `len` bytes, or nothing if a side has none.
     pub fn linear_copy(source: Option<Place<'a>>, target: Option<Place<'a>>, len: usize) -> Self {
         let copy = |(source, target)| Self::Copy {
             source,
@@ -301,8 +304,8 @@ impl<'a> Work<'a> {
             Self::Fill { target, pattern, len } => {
                 Work::Fill { target: target.to_static(), pattern, len }
             }
-            Self::Tile { target, tile, len } => {
-                Work::Tile { target: target.to_static(), tile: tile.to_static(), len }
+            Self::FillByCopy { target, seed, len } => {
+                Work::FillByCopy { target: target.to_static(), seed: seed.to_static(), len }
             }
             Self::Launch { entry, geometry, arguments } => Work::Launch {
                 entry: Cow::Owned(entry.into_owned()),
@@ -344,7 +347,7 @@ impl<'a> Work<'a> {
         match self {
             Self::Nothing => "wait",
             Self::Copy { .. } => "copy",
-            Self::Fill { .. } | Self::Tile { .. } => "fill",
+            Self::Fill { .. } | Self::FillByCopy { .. } => "fill",
             Self::Launch { .. } => "launch a kernel",
             Self::Native { .. } => "make a native call",
             Self::Graph(_) => "replay a graph",
@@ -367,10 +370,10 @@ pub(crate) struct Command<'a> {
     pub accesses: &'a [Access<'a>],
     /// An event to wait for, sharing its failure.
     pub after: Option<&'a Point>,
-    /// Takes the writers of what the command reads. The caller then answers for their failures,
+    /// Receives the writers of what the command reads. The caller then reports their failures,
     /// and the stream does not share them.
     pub writers: Option<&'a mut Points>,
-    /// It works for a guard, so guards are not in its way.
+    /// It runs on behalf of a guard, so guards do not refuse it.
     pub for_guard: bool,
     /// It is refused unless all that it would follow is known to have finished.
     pub only_if_idle: bool,

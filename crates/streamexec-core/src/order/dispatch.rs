@@ -5,7 +5,7 @@
 //!    for it.
 //! 3. A consumer takes the earliest event that follows what it needs. So that this is not far later,
 //!    a stream records one before each wait, before each native call, after each copy with the host,
-//!    and after a run of copies within devices. Within such a run it records after the 1st, 2nd,
+//!    and after a run of device-to-device copies. Within such a run it records after the 1st, 2nd,
 //!    4th, 8th copy and so on, since each event is a submission on a command-buffer API.
 
 use std::collections::BTreeMap;
@@ -44,7 +44,7 @@ pub(super) struct Dispatcher {
     pub native: ParentOwned<Arc<dyn Stream>>,
     timeline: Arc<Timeline>,
     copies_rows: bool,
-    /// How many copies within devices the stream ends in.
+    /// How many of the stream's latest commands in a row are device-to-device copies.
     copies_in_a_row: u64,
     waited: BTreeMap<u64, Waited>,
     prune_at: usize,
@@ -143,7 +143,8 @@ impl Dispatcher {
         self.copies_in_a_row > 0
     }
 
-    /// Follows each command, once its count has been published.
+    /// Records the event that rule 3 asks for after a command. Call it for each command, once its
+    /// count has been published.
     pub fn record_after(&mut self, work: &Work<'_>) {
         if work.may_block() {
             // Its end is then seen apart from that of later work, which is sure to finish from there on.
@@ -212,8 +213,8 @@ impl Dispatcher {
             let failures_until =
                 self.waited.get(&other.id).map_or(0, |waited| waited.failures_until);
             let until = Point { timeline: other.clone(), count: recorded.count };
-            let is_far = !Arc::ptr_eq(&timeline.device, &other.device);
-            let loss_check = is_far.then(|| loss_check(until.clone(), recorded));
+            let is_other_device = !Arc::ptr_eq(&timeline.device, &other.device);
+            let loss_check = is_other_device.then(|| loss_check(until.clone(), recorded));
             self.waited.insert(other.id, Waited { until, failures_until, loss_check });
         }
         // In this order: a command that is not complete here stays unsettled until we get to it.
@@ -247,6 +248,6 @@ fn loss_check(point: Point, recorded: RecordedEvent) -> LossCheck {
 
 /// Whether a command is neither skipped nor traced.
 #[inline(always)]
-pub(super) fn is_usual(Timeline { device, monitor, .. }: &Timeline, count: u64) -> bool {
+pub(super) fn allows_fast_path(Timeline { device, monitor, .. }: &Timeline, count: u64) -> bool {
     device.lost().is_none() && !monitor.has_failed(count) && !device.tracer.is_on()
 }

@@ -1,8 +1,9 @@
 //! An interval tree: byte ranges, each with the command that used it.
 //!
 //! It is a treap that is sorted by where the ranges start. Each node knows the bounds of the ranges
-//! below it, so a search passes over those that cannot overlap. A subtree that searches keep finding
-//! whole remembers each stream's latest command in it, which is all that a dependency needs.
+//! below it, so a search skips those that cannot overlap. A subtree whose ranges all overlap a
+//! search, more than once, caches each stream's latest command in it, which is all that a
+//! dependency needs.
 
 use std::cell::{Cell, OnceCell};
 use std::cmp::Reverse;
@@ -90,7 +91,7 @@ impl<S: Stamp> Node<S> {
         (self.range.start, self.range.end, self.stamp.stream())
     }
 
-    /// Follows any change to the subtree.
+    /// Recomputes the subtree's fields. Call it after any change to the subtree.
     fn update(&mut self) {
         let Range { start, end } = self.range;
         (self.len, self.max_start, self.min_end, self.max_end) = (1, start, end, end);

@@ -56,11 +56,11 @@ impl Issuer<'_> {
                 let target = part(target, row * shape.target_pitch, Some(shape.width));
                 copy(source, target, Shape::linear(shape.width)).map(|()| *calls += 1)
             }),
-            Work::Tile { target, tile, len } => {
+            Work::FillByCopy { target, seed, len } => {
                 let (all, mut filled) = (Place::Device(target.to_static()), 0);
                 while filled < target.len {
                     let (source, more) = match filled.min(target.len - filled) {
-                        0 => (part(tile, 0, None), *len),
+                        0 => (part(seed, 0, None), *len),
                         more => (part(&all, 0, Some(more)), more),
                     };
                     copy(source, part(&all, filled, Some(more)), Shape::linear(more))?;

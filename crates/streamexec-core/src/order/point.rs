@@ -1,4 +1,4 @@
-//! A place on a timeline.
+//! A point on a timeline.
 
 use std::sync::Arc;
 
@@ -39,7 +39,7 @@ impl Point {
     /// See rule 4 of [`timeline`](super::timeline).
     #[inline]
     pub fn may_block(&self) -> bool {
-        self.count > self.timeline.last_sure()
+        self.count > self.timeline.last_sure_to_finish()
     }
 
     pub fn has_completed(&self) -> bool {

@@ -6,7 +6,7 @@
 //!    from a request to a pool, until the oldest of those is free.
 //! 3. If the work that is in the way may block, it may be waiting for the submitter. Nothing tells
 //!    that from slow work, so the submitter is neither refused nor held for ever: after each pause
-//!    in vain the limits rise a little, until the stream moves again.
+//!    that times out, the limits rise a little, until the stream moves again.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -19,7 +19,8 @@ use crate::tuning::{DEPTH_STEP, FULL_STREAM_PAUSE, MAX_DEPTH, MAX_PENDING_BYTES}
 
 #[derive(Default)]
 pub(crate) struct Pressure {
-    /// The stream has room until it has accepted so many commands. It changes only under the lock.
+    /// The stream has room until it has accepted this many commands. It changes only under the
+    /// lock.
     check_at: AtomicU64,
     state: Mutex<State>,
 }
@@ -35,7 +36,7 @@ struct State {
     extra_depth: u64,
     extra_bytes: usize,
     stalled_at: u64,
-    pauses_in_vain: u32,
+    timed_out_pauses: u32,
 }
 
 /// What a submitter has to wait for.
@@ -44,7 +45,7 @@ pub(crate) struct Full {
     pub count: u64,
     /// How long to wait, if that command may block.
     pub pause: Duration,
-    pub is_of_bytes: bool,
+    pub is_byte_limit: bool,
 }
 
 impl Pressure {
@@ -79,32 +80,32 @@ impl Pressure {
         if completed > state.stalled_at {
             (state.extra_depth, state.extra_bytes) = (0, 0);
         }
-        let pause = FULL_STREAM_PAUSE * (state.pauses_in_vain + 1);
+        let pause = FULL_STREAM_PAUSE * (state.timed_out_pauses + 1);
         let limit = MAX_PENDING_BYTES + state.extra_bytes;
         if let Some((count, _)) = state.charge.filter(|(_, bytes)| *bytes >= limit) {
-            return Some(Full { count, pause, is_of_bytes: true });
+            return Some(Full { count, pause, is_byte_limit: true });
         }
         let commands = accepted.saturating_sub(completed);
         let depth = commands + state.extra_calls;
         let excess = (depth + DEPTH_STEP).saturating_sub(MAX_DEPTH + state.extra_depth);
         if excess > 0 && commands > 0 {
             let count = completed + (commands * excess).div_ceil(depth).min(commands);
-            return Some(Full { count, pause, is_of_bytes: false });
+            return Some(Full { count, pause, is_byte_limit: false });
         }
         if depth < DEPTH_STEP && state.charge.is_none() {
-            state.pauses_in_vain = 0;
+            state.timed_out_pauses = 0;
         }
         self.check_at.store(accepted + DEPTH_STEP - depth % DEPTH_STEP, Relaxed);
         None
     }
 
-    /// Raises the limits after a pause in vain.
-    pub fn relax(&self, counts: &Counts, full: &Full) {
+    /// Raises the limits after a pause that timed out.
+    pub fn raise_limits(&self, counts: &Counts, full: &Full) {
         let state = &mut *self.state.lock();
         // Threads that paused side by side count as one.
-        if full.pause == FULL_STREAM_PAUSE * (state.pauses_in_vain + 1) {
-            (state.stalled_at, state.pauses_in_vain) =
-                (counts.completed(), state.pauses_in_vain + 1);
+        if full.pause == FULL_STREAM_PAUSE * (state.timed_out_pauses + 1) {
+            (state.stalled_at, state.timed_out_pauses) =
+                (counts.completed(), state.timed_out_pauses + 1);
             let depth = counts.accepted().saturating_sub(state.stalled_at) + state.extra_calls;
             state.extra_depth = (depth + DEPTH_STEP).saturating_sub(MAX_DEPTH);
             let bytes = state.charge.map_or(0, |(_, bytes)| bytes);
@@ -145,13 +146,13 @@ mod tests {
     }
 
     #[test]
-    fn each_pause_in_vain_is_longer_and_admits_one_step_until_the_stream_moves() {
+    fn each_timed_out_pause_is_longer_and_admits_one_step_until_the_stream_moves() {
         let (pressure, counts) = Default::default();
         for pauses in 0..5 {
             let full = fill(&pressure, &counts, 1);
             assert_eq!(counts.accepted(), MAX_DEPTH + u64::from(pauses) * DEPTH_STEP);
             assert_eq!(full.pause, FULL_STREAM_PAUSE * (pauses + 1));
-            (0..2).for_each(|_| pressure.relax(&counts, &full));
+            (0..2).for_each(|_| pressure.raise_limits(&counts, &full));
         }
         counts.complete(1);
         assert_eq!(pressure.check(&counts).map(|full| full.count), Some(5 * DEPTH_STEP));

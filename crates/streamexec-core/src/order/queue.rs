@@ -13,7 +13,7 @@ use std::time::Instant;
 
 use super::backlog::Backlog;
 use super::command::{Access, Command, Work};
-use super::dispatch::{Dependency, Dispatcher, Refusal, is_usual};
+use super::dispatch::{Dependency, Dispatcher, Refusal, allows_fast_path};
 use super::point::Point;
 use super::timeline::Timeline;
 use super::tracker::{Need, Tracker};
@@ -40,7 +40,7 @@ pub(super) struct State {
     needs_flush_timer: bool,
 }
 
-/// A command that counts. Its writes are in their trackers, even if it is skipped.
+/// A command that has been given a count. Its writes are in their trackers, even if it is skipped.
 #[must_use]
 pub(crate) struct Accepted {
     pub count: u64,
@@ -79,7 +79,8 @@ impl Queue {
     }
 
     /// A shortcut through `submit` for the most common command: a launch that uses only what this
-    /// stream used last, with nothing else to be done. `None` means that it is not such a one.
+    /// stream used last, with nothing else to be done. `None` means that the launch does not
+    /// qualify.
     #[inline(always)]
     pub fn try_launch(
         self: &Arc<Self>,
@@ -93,7 +94,7 @@ impl Queue {
         let (state, count) = (&mut *self.state.lock(), counts.accepted() + 1);
         if !state.backlog.is_idle()
             || state.dispatcher.ends_in_copies()
-            || !is_usual(timeline, count)
+            || !allows_fast_path(timeline, count)
         {
             return None;
         }
@@ -114,7 +115,9 @@ impl Queue {
         counts.accept_submitted(count);
         let mut accesses = accesses.iter();
         trackers.drain(|mut tracker| {
-            accesses.next().inspect(|it| tracker.add_again(&it.range, it.mode, timeline, count));
+            accesses
+                .next()
+                .inspect(|it| tracker.add_from_same_stream(&it.range, it.mode, timeline, count));
         });
         self.arrange_flush(state);
         Some(launched)
@@ -159,8 +162,11 @@ impl Queue {
         }
         let accepted = self.accept(state, &dependencies, &mut command.work)?;
         for (same, tracker) in by_tracker().zip(&mut *trackers) {
-            let add =
-                if tracker.is_used_only_by(timeline) { Tracker::add_again } else { Tracker::add };
+            let add = if tracker.is_used_only_by(timeline) {
+                Tracker::add_from_same_stream
+            } else {
+                Tracker::add
+            };
             same.iter().for_each(|it| add(tracker, &it.range, it.mode, timeline, accepted.count));
         }
         dependencies.clear();
@@ -190,7 +196,8 @@ impl Queue {
             );
         }
         if state.backlog.is_idle() {
-            // On the simulator a helper's timing must not decide when work runs, so ask for it now.
+            // On the simulator a helper thread's timing must not decide when work runs, so ask for
+            // it now.
             let on_host =
                 dependencies.iter().filter(|it| !state.dispatcher.can_wait_for(&it.on, work));
             on_host.for_each(|it| it.on.timeline.demand(it.on.count));

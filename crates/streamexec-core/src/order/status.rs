@@ -20,7 +20,7 @@ pub(crate) struct DeviceStatus {
     pub timing: bool,
     pub tracer: Arc<Tracer>,
     pub clock: Clock,
-    /// Tells its platform from all others, if it has `cross_device_waits`.
+    /// Its platform's instance id, if it has `cross_device_waits`.
     wait_group: Option<u64>,
     lost: OnceLock<Error>,
 }
@@ -74,13 +74,14 @@ impl DeviceStatus {
         self.lost.get_or_init(|| error).clone()
     }
 
-    /// Adds the place and operation to an error, and takes note if it says that the device is lost.
+    /// Adds the device and operation to an error, and marks the device lost if the error says so.
     #[cold]
     pub fn report(&self, error: Error, operation: impl fmt::Display) -> Error {
-        // An error that has a place already comes from elsewhere, perhaps from another device.
+        // An error that names a platform already comes from elsewhere, perhaps from another device.
         if error.kind() == ErrorKind::Lost && error.platform().is_none() {
             return match self.never_lost {
-                // A user's allocator or provider says so. A caller's slice may be in use.
+                // Only a user's allocator or provider can have said so. A copy may be using a
+                // caller's slice, so the device must not count as lost.
                 true => self.locate(error.with_kind(ErrorKind::Failed), operation),
                 false => self.lose(error, &operation.to_string()),
             };

@@ -13,15 +13,15 @@ use crate::tuning::{ENTRIES_BEFORE_PRUNING, LOCK_FREE_STREAMS};
 
 #[derive(Default)]
 pub(crate) struct StreamSet {
-    /// One more than the ids of some members, each in the slot for its remainder. They are written
-    /// under the lock, so whoever sees one and then takes the lock finds that member.
+    /// One more than the ids of some streams, each in the slot for its remainder. They are written
+    /// under the lock, so whoever sees one and then takes the lock finds that stream.
     known: [AtomicU64; LOCK_FREE_STREAMS],
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    members: BTreeMap<u64, Weak<Timeline>>,
+    streams: BTreeMap<u64, Weak<Timeline>>,
     prune_at: usize,
 }
 
@@ -41,17 +41,17 @@ impl StreamSet {
             return;
         }
         let mut state = self.state.lock();
-        if state.members.len() > state.prune_at {
-            state.members.retain(|_, member| member.strong_count() > 0);
-            state.prune_at = ENTRIES_BEFORE_PRUNING.max(2 * state.members.len());
+        if state.streams.len() > state.prune_at {
+            state.streams.retain(|_, stream| stream.strong_count() > 0);
+            state.prune_at = ENTRIES_BEFORE_PRUNING.max(2 * state.streams.len());
         }
-        state.members.entry(timeline.id).or_insert_with(|| Arc::downgrade(timeline));
+        state.streams.entry(timeline.id).or_insert_with(|| Arc::downgrade(timeline));
         slot.store(timeline.id + 1, Relaxed);
     }
 
-    /// The latest command of each member that has unfinished work.
+    /// The latest command of each stream that has unfinished work.
     pub fn tails(&self) -> Points {
-        let members = Vec::from_iter(self.state.lock().members.values().filter_map(Weak::upgrade));
-        members.iter().map(Point::tail).filter(|tail| !tail.has_completed()).collect()
+        let streams = Vec::from_iter(self.state.lock().streams.values().filter_map(Weak::upgrade));
+        streams.iter().map(Point::tail).filter(|tail| !tail.has_completed()).collect()
     }
 }

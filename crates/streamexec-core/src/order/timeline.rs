@@ -115,7 +115,7 @@ impl Timeline {
         }
     }
 
-    /// One of no stream, with `count` commands that have completed.
+    /// A timeline that belongs to no stream, with `count` commands that have completed.
     pub fn detached(device: Arc<DeviceStatus>, count: u64) -> Arc<Self> {
         let monitor = Monitor::new(device.platform.clone(), device.ordinal);
         let timeline = Self::new(device, monitor, None);
@@ -227,8 +227,13 @@ impl Timeline {
         }
     }
 
-    /// Takes the backend's answer about an event, and returns whether that is over.
-    pub(super) fn note_answer(&self, recorded: &RecordedEvent, finished: Result<bool>) -> bool {
+    /// Applies the result of querying or waiting for an event, and returns whether the event is
+    /// over.
+    pub(super) fn note_event_status(
+        &self,
+        recorded: &RecordedEvent,
+        finished: Result<bool>,
+    ) -> bool {
         match finished {
             Ok(false) => return false,
             Ok(true) => self.complete(recorded.count),
@@ -238,7 +243,7 @@ impl Timeline {
     }
 
     fn query(&self, recorded: &RecordedEvent) -> bool {
-        self.note_answer(recorded, recorded.event.query())
+        self.note_event_status(recorded, recorded.event.query())
     }
 
     /// Whether a command is over, asking the backend if need be. This never blocks.
@@ -259,7 +264,7 @@ impl Timeline {
         while !self.is_over(count) && self.poll(count.min(self.counts.completed() + 1)) {}
     }
 
-    /// Has a device that works on demand do a command now, if it has been given that.
+    /// Makes an `on_demand` device run a command now, if that has been submitted.
     pub(super) fn demand(&self, count: u64) {
         if self.device.on_demand
             && !self.is_held_back(count)
@@ -272,7 +277,7 @@ impl Timeline {
 
     // Watchers.
 
-    /// Has a helper run `job` once the command is over.
+    /// Runs `job` on a helper thread once the command is over.
     pub fn watch(self: &Arc<Self>, count: u64, job: Job) -> WatchId {
         self.watch_until(count, Until::Over, job)
     }
@@ -294,8 +299,9 @@ impl Timeline {
         let _job = self.state.lock().watchers.remove(id);
     }
 
-    /// Follows the submission of a held-back command. If it is watched, this records an event behind
-    /// it, starts the jobs that waited only for the submission, and has the event wake the others.
+    /// Call this after submitting a held-back command. If that is watched, this records an event
+    /// behind it, starts the jobs that waited only for the submission, and has the event wake the
+    /// others.
     pub(super) fn serve_watchers_of(self: &Arc<Self>, count: u64) {
         if self.state.lock().watchers.has_one_for(count) {
             self.record_at_tail();
@@ -329,7 +335,7 @@ impl Timeline {
                 break armed;
             }
             // The next round queries again, for drivers that skip a late notification.
-            let notifies = next.event.notify(&Arc::new(Alarm(Arc::downgrade(self))).into());
+            let notifies = next.event.notify(&Arc::new(EventWaker(Arc::downgrade(self))).into());
             self.state.lock().watchers.armed =
                 Some(Armed { count: next.count, since: Instant::now(), notifies });
         };
@@ -348,7 +354,7 @@ impl Timeline {
     /// The commands up to this one are sure to finish. Whoever knows of a command has taken a lock
     /// since that was accepted, and so sees its blockers.
     #[inline]
-    pub fn last_sure(&self) -> u64 {
+    pub fn last_sure_to_finish(&self) -> u64 {
         self.first_blocker.load(Relaxed) - 1
     }
 
@@ -365,7 +371,7 @@ impl Timeline {
 
     /// Takes note that the next command follows one of another stream.
     pub(super) fn note_dependency(&self, count: u64, timeline: &Arc<Self>, other: u64) {
-        if timeline.device.on_demand || other > timeline.last_sure() {
+        if timeline.device.on_demand || other > timeline.last_sure_to_finish() {
             self.add_blocker(count, Blocker::Follows(Arc::downgrade(timeline), other));
         }
     }
@@ -401,10 +407,10 @@ impl Timeline {
     }
 }
 
-/// Woken on a driver's thread, so it only passes the news on.
-struct Alarm(Weak<Timeline>);
+/// Woken on a driver's thread, so it only queues a job for a helper thread.
+struct EventWaker(Weak<Timeline>);
 
-impl Wake for Alarm {
+impl Wake for EventWaker {
     fn wake(self: Arc<Self>) {
         helpers::run(Box::new(move || self.0.upgrade().iter().for_each(Timeline::serve_watchers)));
     }

@@ -27,7 +27,7 @@ impl Work<'_> {
                 };
                 (CommandKind::Copy, name, shape.width * shape.rows)
             }
-            Self::Fill { target, .. } | Self::Tile { target, .. } => {
+            Self::Fill { target, .. } | Self::FillByCopy { target, .. } => {
                 (CommandKind::Fill, fill, target.len)
             }
             Self::Launch { entry, .. } => (CommandKind::Launch, &entry.name, 0),

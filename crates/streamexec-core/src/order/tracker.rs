@@ -1,4 +1,4 @@
-//! Who has used which bytes of a block, and so whom a new use has to wait for.
+//! Which commands have used which bytes of a block, and so which ones a new use has to wait for.
 //!
 //! 1. A read follows the last write of each of its bytes, and shares that write's failure.
 //! 2. A write follows those too, and all reads of its bytes. It shares a failure only if it is an
@@ -8,7 +8,7 @@
 //! 4. Every use follows the fence: what the block's previous owner left unfinished or, on a device
 //!    without `concurrent_writes`, the last write of any byte.
 //! 5. A finished read is forgotten. A write is forgotten only if it succeeded, since a failed one
-//!    spoils its bytes until they are replaced.
+//!    poisons its bytes until they are replaced.
 //! 6. A guard refuses the uses that conflict with it. Nothing waits for one.
 
 use std::ops::Range;
@@ -36,7 +36,7 @@ pub(crate) enum Mode {
 /// Why one use has to wait for another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
-    /// Only to keep out of its way.
+    /// Only to avoid a conflicting access.
     Order,
     /// For its result, so it shares a failure.
     Data,
@@ -55,14 +55,14 @@ pub(crate) struct Tracker {
     extras: Option<Box<Extras>>,
 }
 
-/// What few blocks have, and what every use of those has to look at.
+/// State that few blocks have, and that every use of those blocks has to check.
 #[derive(Default)]
 struct Extras {
     /// Those for reading, and those for writing.
     guards: [Intervals<GuardId>; 2],
     guards_made: u64,
     is_frozen: bool,
-    /// The uses and guards that a graph's recorder has yet to hear of, if this is its temporary.
+    /// The uses and guards that a graph's recorder has not taken yet, if this is its temporary.
     log: Option<Vec<(Range<usize>, Mode)>>,
 }
 
@@ -112,7 +112,7 @@ impl Tracker {
 
     /// Adds a use by the stream that [has all the others](Self::is_used_only_by).
     #[inline(always)]
-    pub fn add_again(
+    pub fn add_from_same_stream(
         &mut self,
         range: &Range<usize>,
         mode: Mode,
@@ -211,8 +211,8 @@ impl Tracker {
         self.writes.cut(range);
     }
 
-    /// Makes a command that has failed the writer of bytes that the host has a guard for.
-    pub fn spoil(&mut self, range: &Range<usize>, timeline: &Arc<Timeline>, count: u64) {
+    /// Poisons bytes that the host has a guard for, by making a failed command their last writer.
+    pub fn poison(&mut self, range: &Range<usize>, timeline: &Arc<Timeline>, count: u64) {
         self.writes.overwrite(range, timeline, count);
     }
 

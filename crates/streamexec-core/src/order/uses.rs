@@ -1,7 +1,7 @@
 //! The reads of a block, or its writes.
 //!
 //! Neither are ever merged. A merged read would make a writer of the bytes between two reads wait
-//! for them, and a merged write that failed would spoil those bytes.
+//! for them, and a merged write that failed would poison those bytes.
 
 use std::cell::Cell;
 use std::ops::Range;

@@ -34,7 +34,9 @@ pub(crate) fn wait(
     let mode = timeline.device.wait;
     if mode == WaitMode::Block && deadline.is_none() && !timeline.is_held_back(count) {
         let event = timeline.event_at_or_after(count);
-        return Ok(event.is_none_or(|it| timeline.note_answer(&it, it.event.wait().map(|()| true))));
+        return Ok(
+            event.is_none_or(|it| timeline.note_event_status(&it, it.event.wait().map(|()| true)))
+        );
     }
     while !timeline.poll(count) {
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
@@ -52,8 +54,8 @@ pub(crate) fn wait(
     Ok(true)
 }
 
-/// Waits until a stream is not [full](super::pressure). That is refused only to a host task that the
-/// work in the way is behind.
+/// Waits until a stream is not [full](super::pressure). It fails only inside a host task that the
+/// unfinished work is itself waiting for.
 pub(crate) fn wait_for_room(timeline: &Arc<Timeline>) -> Result<()> {
     let (Timeline { counts, pressure, .. }, clock) = (&**timeline, &timeline.device.clock);
     // A later wait then ends when this much has finished, and not the whole queue.
@@ -69,11 +71,11 @@ pub(crate) fn wait_for_room(timeline: &Arc<Timeline>) -> Result<()> {
                     with_watchers(&point, &signal, || clock.sleep(&signal, Some(deadline)));
                 }
                 if timeline.outlook(full.count) == Outlook::MayBlock {
-                    pressure.relax(counts, &full);
+                    pressure.raise_limits(counts, &full);
                 }
             }
             Outlook::Deadlock => {
-                let load = match full.is_of_bytes {
+                let load = match full.is_byte_limit {
                     true => format!(
                         "{} of transfers and freed buffers",
                         ByteSize(MAX_PENDING_BYTES as u64)
@@ -107,15 +109,15 @@ pub(crate) fn with_watchers(points: &[Point], signal: &Arc<Signal>, sleep: impl 
 /// does not hold, a device may still be using the thing, and it is leaked.
 pub(crate) fn release_after<T: Send + 'static>(points: Points, done: fn(&Point) -> bool, thing: T) {
     points.iter().for_each(|point| point.timeline.demand(point.count));
-    release_in_turn(points, done, thing);
+    release_one_by_one(points, done, thing);
 }
 
-fn release_in_turn<T: Send + 'static>(mut points: Points, done: fn(&Point) -> bool, thing: T) {
+fn release_one_by_one<T: Send + 'static>(mut points: Points, done: fn(&Point) -> bool, thing: T) {
     while let Some(point) = points.last() {
-        // Work has often finished unseen, and asking costs far less than waking a helper.
+        // Work has often finished unseen, and asking costs far less than waking a helper thread.
         if !point.timeline.poll(point.count) {
             let Point { timeline, count } = point.clone();
-            timeline.watch(count, Box::new(move || release_in_turn(points, done, thing)));
+            timeline.watch(count, Box::new(move || release_one_by_one(points, done, thing)));
             return;
         }
         if !done(point) {

@@ -68,8 +68,8 @@ impl Watchers {
         self.jobs.first_entry().filter(|first| is_over(first.key().0)).map(|first| first.remove().1)
     }
 
-    /// The time for a new timer, unless one is due sooner. With no event to poll, only the loss of
-    /// the device would be news.
+    /// The time for a new timer, unless one is due sooner. With no event to poll, the timer can
+    /// only find that the device is lost.
     pub fn plan_poll(&mut self, armed: Option<Armed>, timers: usize) -> Option<Instant> {
         let now = Instant::now();
         let (notifies, since) = armed.map_or((true, now), |armed| (armed.notifies, armed.since));

@@ -15,7 +15,8 @@ use crate::error::{Error, ErrorKind, Result, invalid};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Candidate {
-    /// The platform that lists the device. For a part, that is a [partition](Platform::partition).
+    /// The platform that lists the device. For a sub-device, that is a
+    /// [partition](Platform::partition).
     pub platform: Platform,
     /// The device.
     pub device: DeviceDescription,
@@ -75,9 +76,11 @@ pub(super) fn find(
             let device = device_at(&platform.devices()?, *ordinal).map_err(locate)?.clone();
             vec![Candidate { platform, device }]
         }
-        Which::Identity(identity) => vec![identified(&platform, identity)?.ok_or_else(|| {
-            invalid!("no device has the identity {identity}").at(platform.name(), None)
-        })?],
+        Which::Identity(identity) => {
+            vec![find_by_identity(&platform, identity)?.ok_or_else(|| {
+                invalid!("no device has the identity {identity}").at(platform.name(), None)
+            })?]
+        }
     };
     let first = named[0].clone();
     named.retain(|candidate| unmet(&candidate.device).is_none());
@@ -88,14 +91,16 @@ pub(super) fn find(
     }
 }
 
-/// The platform's device with this identity, or else the part of one that has it.
-fn identified(platform: &Platform, identity: &DeviceIdentity) -> Result<Option<Candidate>> {
+/// The platform's device with this identity, or else the sub-device that has it.
+fn find_by_identity(platform: &Platform, identity: &DeviceIdentity) -> Result<Option<Candidate>> {
     let listed = Candidate::all_of(platform)?;
     if let Some(found) = listed.iter().find(|candidate| candidate.is_named(identity)) {
         return Ok(Some(found.clone()));
     }
     let (parent, partition, index) = match (identity.to_part(), identity.to_cpus()) {
-        (Some((parent, partition, index)), _) => (identified(platform, &parent)?, partition, index),
+        (Some((parent, partition, index)), _) => {
+            (find_by_identity(platform, &parent)?, partition, index)
+        }
         (_, Some(cpus)) => {
             let has_all =
                 |c: &Candidate| c.device.cpus.as_ref().is_some_and(|own| cpus.is_subset(own));
@@ -116,7 +121,7 @@ fn ranked(
     let (mut passed_over, mut all) = (manager.not_loaded().to_vec(), Vec::new());
     for platform in manager.platforms()? {
         let found = match spec {
-            Spec::Identity(identity) => identified(&platform, identity),
+            Spec::Identity(identity) => find_by_identity(&platform, identity),
             _ => Ok(None),
         };
         match found

@@ -41,10 +41,11 @@ pub unsafe trait Platform: Any + Send + Sync {
         Vec::new()
     }
 
-    /// Describes the parts of a device, or of a part, creating no context.
+    /// Describes the sub-devices of a device or of a sub-device, creating no context.
     ///
     /// Core applies the option `partition` with this, if `option_keys` has that. It may ask another
-    /// instance of the platform to open a part, so a part's description must say which it is.
+    /// instance of the platform to open a sub-device, so a sub-device's description must say which
+    /// it is.
     fn partition(&self, request: &PartitionRequest<'_>) -> Result<Vec<DeviceDescription>> {
         _ = request;
         Err(Error::new(ErrorKind::Unsupported, "the platform's devices have no parts"))
@@ -90,7 +91,7 @@ impl<'a> OpenRequest<'a> {
     }
 }
 
-/// Which device to cut into parts, and how.
+/// Which device to divide into sub-devices, and how.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct PartitionRequest<'a> {
@@ -98,7 +99,7 @@ pub struct PartitionRequest<'a> {
     pub device: &'a DeviceDescription,
     /// The options that it was described with.
     pub platform_options: &'a Options,
-    /// How to cut it.
+    /// How to divide it.
     pub partition: &'a Partition,
 }
 

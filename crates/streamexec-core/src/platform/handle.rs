@@ -9,8 +9,8 @@ use crate::sync::atomic::{AtomicU64, Ordering};
 use crate::sync::{Mutex, rank};
 
 use super::contract::{self, OpenRequest, PeerRequest};
-use super::parts;
 use super::registration::{PlatformId, Registration};
+use super::sub_devices;
 use crate::context::Context;
 use crate::device::config::{DeviceOptions, ExecutorConfig};
 use crate::device::description::DeviceDescription;
@@ -21,7 +21,7 @@ use crate::executor::{Executor, extension};
 use crate::fork::{self, ParentOwned};
 use crate::plugin::{self, ProviderDescription};
 use crate::trace::command::CommandTrace;
-use crate::trace::listeners::{Audience, Listener};
+use crate::trace::listeners::{Listener, ListenerRegistry};
 
 /// A family of devices behind one driver, such as `host` or `opencl`.
 ///
@@ -41,15 +41,15 @@ pub struct Platform(Arc<Inner>);
 
 struct Inner {
     name: Arc<str>,
-    /// No other platform of the process has the same, even of the same backend.
+    /// An id that no other platform of the process has, even of the same backend.
     instance: u64,
     registration: Registration,
     backend: OnceLock<ParentOwned<Box<dyn contract::Platform>>>,
-    /// What it is fixed to, if its devices are the parts of another platform's.
+    /// Its fixed options and devices, if those are sub-devices of another platform's device.
     fixed: Option<Setup>,
     state: Mutex<State, { rank::PLATFORM }>,
-    /// Its parts have the same.
-    audience: Arc<Audience>,
+    /// Shared with the platforms of its sub-devices.
+    listeners: Arc<ListenerRegistry>,
 }
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ struct State {
     /// The devices with no options, once they have been looked at.
     probed: Option<Devices>,
     /// What `partition` has given.
-    parts: HashMap<(usize, Partition), Platform>,
+    sub_devices: HashMap<(usize, Partition), Platform>,
 }
 
 #[derive(Clone)]
@@ -75,7 +75,11 @@ impl Platform {
         Self::fixed_to(registration, None, Arc::default())
     }
 
-    fn fixed_to(registration: Registration, fixed: Option<Setup>, audience: Arc<Audience>) -> Self {
+    fn fixed_to(
+        registration: Registration,
+        fixed: Option<Setup>,
+        listeners: Arc<ListenerRegistry>,
+    ) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let name = registration.name.to_ascii_lowercase().into();
         Self(Arc::new(Inner {
@@ -84,7 +88,7 @@ impl Platform {
             registration,
             backend: OnceLock::new(),
             fixed,
-            audience,
+            listeners,
             state: Mutex::default(),
         }))
     }
@@ -156,7 +160,7 @@ impl Platform {
         let describe = || {
             options.check_keys("option", &self.backend().option_keys())?;
             let devices = self.backend().devices(options)?;
-            numbered(parts::by_option(self.backend(), options, devices)?)
+            numbered(sub_devices::by_option(self.backend(), options, devices)?)
         };
         let devices = describe().map_err(|error| error.at(self.name(), None))?;
         if options.is_empty() {
@@ -180,13 +184,14 @@ impl Platform {
             && self.backend().can_access_peer(&request).map_err(|e| locate(e, device))?)
     }
 
-    /// Cuts one of its devices into parts, and returns a platform whose devices those are. They can
-    /// be cut again. The same request gives the same platform, until this one is reset.
+    /// Divides one of its devices into sub-devices, and returns a platform whose devices those are.
+    /// They can be divided again. The same request gives the same platform, until this one is
+    /// reset.
     ///
     /// This initialises the platform, but creates no context.
     ///
     /// # Errors
-    /// There is no such device, or it cannot be cut in this way.
+    /// There is no such device, or it cannot be divided in this way.
     ///
     /// ```
     /// # use streamexec::{Manager, Partition};
@@ -197,16 +202,18 @@ impl Platform {
     pub fn partition(&self, ordinal: usize, partition: &Partition) -> Result<Self> {
         fork::check()?;
         let (setup, key) = (self.set_up(&Options::new())?, (ordinal, partition.clone()));
-        if let Some(known) = self.0.state.lock().parts.get(&key) {
+        if let Some(known) = self.0.state.lock().sub_devices.get(&key) {
             return Ok(known.clone());
         }
         let devices = device_at(&setup.devices, ordinal)
-            .and_then(|device| parts::of_device(self.backend(), &setup.options, device, partition))
+            .and_then(|device| {
+                sub_devices::of_device(self.backend(), &setup.options, device, partition)
+            })
             .and_then(numbered)
             .map_err(|error| error.at(self.name(), Some(ordinal)))?;
         let fixed = Some(Setup { options: setup.options.clone(), devices });
-        let made = Self::fixed_to(self.0.registration.clone(), fixed, self.0.audience.clone());
-        Ok(self.0.state.lock().parts.entry(key).or_insert(made).clone())
+        let made = Self::fixed_to(self.0.registration.clone(), fixed, self.0.listeners.clone());
+        Ok(self.0.state.lock().sub_devices.entry(key).or_insert(made).clone())
     }
 
     /// Initialises the platform. Doing so again with the same options does nothing.
@@ -250,8 +257,8 @@ impl Platform {
     /// Evicts its executors, and allows a new initialisation.
     ///
     /// # Errors
-    /// [`Busy`](ErrorKind::Busy) while an executor of it or of its parts, or anything made on one,
-    /// is alive.
+    /// [`Busy`](ErrorKind::Busy) while an executor of it or of its sub-devices, or anything made on
+    /// one, is alive.
     pub fn reset(&self) -> Result<()> {
         fork::check()?;
         let busy = |cause: &str, device| {
@@ -261,7 +268,7 @@ impl Platform {
         if state.setup.as_ref().is_some_and(|setup| Arc::strong_count(setup) > 1) {
             return Err(busy("a device is being opened", None));
         }
-        state.parts.values().try_for_each(Self::reset)?;
+        state.sub_devices.values().try_for_each(Self::reset)?;
         let contexts = self.backend().executor_cache().evict().map_err(|ordinal| {
             busy("handles to the device are alive", Some(ordinal))
                 .with_fix("drop its executors, streams, events, buffers and modules first, and give its callbacks and collectives time to end")
@@ -337,7 +344,8 @@ impl Platform {
         let request =
             OpenRequest { device, platform_options: &setup.options, options: &config.options };
         let open = || self.backend().open(&request);
-        let heard = |context: &Arc<Context>| self.0.audience.add_device(&context.status.tracer);
+        let attach_listeners =
+            |context: &Arc<Context>| self.0.listeners.add_device(&context.status.tracer);
         build(&|| {
             Context::new(
                 self.0.name.clone(),
@@ -346,7 +354,7 @@ impl Platform {
                 &config.options,
                 open,
             )
-            .inspect(heard)
+            .inspect(attach_listeners)
         })
         .map_err(locate)
     }
@@ -362,12 +370,13 @@ impl Platform {
         Ok(plugin::describe(self.name(), device))
     }
 
-    /// Like [`Executor::listen`], for all of its devices and their parts, whenever they are opened.
+    /// Like [`Executor::listen`], for all of its devices and their sub-devices, whenever they are
+    /// opened.
     ///
     /// # Errors
     /// The process has forked.
     pub fn listen(&self, each: impl Fn(&CommandTrace) + Send + Sync + 'static) -> Result<Listener> {
-        self.0.audience.clone().listen(each)
+        self.0.listeners.clone().listen(each)
     }
 
     /// The backend's extension of type `T`, if it offers one.

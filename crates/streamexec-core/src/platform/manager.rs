@@ -84,10 +84,10 @@ impl Manager {
         }
         let mut platforms = self.platforms.write();
         let clash = platforms.iter().map(Platform::registration).find(|known| {
-            known.id == registration.id || registration.names().any(|name| known.answers_to(name))
+            known.id == registration.id || registration.names().any(|name| known.has_name(name))
         });
         match clash {
-            Some(known) if known.repeats(&registration) => {}
+            Some(known) if known.is_duplicate_of(&registration) => {}
             Some(known) => {
                 let cause = format!("platform {registration:?} clashes with {known:?}");
                 return Err(Error::new(ErrorKind::Conflict, cause));
@@ -123,7 +123,7 @@ impl Manager {
     /// There is none; the error lists the known ones. Or two linked backends claim the name.
     pub fn platform(&self, name: &str) -> Result<Platform> {
         let name = name.trim();
-        self.find(|known| known.answers_to(name), |known| text::unknown("platform", name, known))
+        self.find(|known| known.has_name(name), |known| text::unknown("platform", name, known))
     }
 
     /// The platform with this id. This loads no driver.
@@ -171,7 +171,7 @@ impl fmt::Debug for Manager {
 /// Registers a backend with the global manager when the program starts.
 ///
 /// It takes a constant [`Registration`], and also defines two functions: `registration()`, for
-/// private managers, and `register()`, for links that drop constructors.
+/// private managers, and `register()`, for builds whose linker drops static constructors.
 #[macro_export]
 macro_rules! register_platform {
     ($registration:expr) => {
@@ -182,7 +182,8 @@ macro_rules! register_platform {
             $registration
         }
 
-        /// Registers this backend with the global manager, for links that drop constructors.
+        /// Registers this backend with the global manager, for builds whose linker drops static
+        /// constructors.
         ///
         /// # Errors
         /// Another backend has its name or id. Registering this one again is no error.

@@ -126,11 +126,11 @@ impl Registration {
         [&*self.name].into_iter().chain(self.aliases.iter().copied())
     }
 
-    pub(super) fn answers_to(&self, name: &str) -> bool {
+    pub(super) fn has_name(&self, name: &str) -> bool {
         self.names().any(|own| own.eq_ignore_ascii_case(name))
     }
 
-    pub(super) fn repeats(&self, other: &Self) -> bool {
+    pub(super) fn is_duplicate_of(&self, other: &Self) -> bool {
         let same_maker = match (&self.factory, &other.factory) {
             (Factory::Type { id: a, .. }, Factory::Type { id: b, .. }) => a == b,
             (Factory::Closure { make: a, .. }, Factory::Closure { make: b, .. }) => {

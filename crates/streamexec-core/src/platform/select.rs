@@ -13,7 +13,7 @@ use crate::error::{ErrorKind, Result};
 use crate::executor::Executor;
 use crate::source::format::Format;
 
-const VARIABLE: &str = "STREAMEXEC_DEVICE";
+const DEVICE_VARIABLE: &str = "STREAMEXEC_DEVICE";
 
 /// Opens a device of the global manager.
 ///
@@ -23,7 +23,7 @@ const VARIABLE: &str = "STREAMEXEC_DEVICE";
 /// | `gpu`, `gpu:1` | the best usable GPU, or the second best |
 /// | `host`, `cpu`, `opencl` | the platform's first device; there is no falling back to another platform |
 /// | `opencl:1` | the platform's device with that ordinal |
-/// | a [`DeviceIdentity`](crate::DeviceIdentity), alone or after `opencl:` | that very device, or part of one |
+/// | a [`DeviceIdentity`](crate::DeviceIdentity), alone or after `opencl:` | that very device or sub-device |
 ///
 /// Letter case and spaces around the parts don't matter.
 ///
@@ -163,8 +163,8 @@ impl Selector {
     /// The devices that would do equally well, of which there is at least one, and all of one
     /// platform. This creates no context.
     ///
-    /// A platform's name gives all of its devices. `auto` and `gpu` give the best device and its
-    /// like, and any other spec the one device that it names.
+    /// A platform's name gives all of its devices. `auto` and `gpu` give the best device and those
+    /// of its platform that rank the same, and any other spec the one device that it names.
     ///
     /// # Errors
     /// As for [`open`].
@@ -182,12 +182,12 @@ impl Selector {
     /// Gives `resolve` the spec, or what the variable says that `auto` means.
     fn with_spec<T>(&self, resolve: impl FnOnce(&Spec) -> Result<T>) -> Result<T> {
         let spec = Spec::parse(&self.spec)?;
-        match crate::text::env_var(VARIABLE).filter(|_| spec == Spec::Auto) {
+        match crate::text::env_var(DEVICE_VARIABLE).filter(|_| spec == Spec::Auto) {
             Some(value) => {
                 let value = value.to_string_lossy();
                 Spec::parse(&value).and_then(|spec| resolve(&spec)).map_err(|error| {
                     let fix = error.fix().map(|fix| format!("{fix}; ")).unwrap_or_default();
-                    error.with_fix(format_args!("{fix}the device was chosen by {VARIABLE}"))
+                    error.with_fix(format_args!("{fix}the device was chosen by {DEVICE_VARIABLE}"))
                 })
             }
             None => resolve(&spec),

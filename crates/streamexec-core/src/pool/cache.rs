@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::block::{Address, Block, Location, Origin, Span};
 use super::free_list::{Free, FreeList, Kind, RELEASABLE};
-use super::policy::{Attempt, Candidate, Driver, Polled, Snapshot, Step, decide};
+use super::policy::{Attempt, Candidate, DriverStatus, Polled, Snapshot, Step, decide};
 use super::stats::MemoryStats;
 use super::waiters::Waiters;
 use crate::contract::memory::Memory;
@@ -38,7 +38,7 @@ pub(crate) struct Rules {
     /// The device cannot have a part of an allocation written while another is in use.
     pub indivisible: bool,
     /// The driver may wait for all of the device's work before it frees an allocation.
-    pub frees_wait: bool,
+    pub free_may_block: bool,
     pub location: Location,
 }
 
@@ -67,7 +67,8 @@ pub(crate) struct Request<'a> {
     pub bytes: usize,
     pub user: User<'a>,
     pub clock: &'a Clock,
-    /// Asks the driver for so many bytes, and says whether that has refused this request before.
+    /// Asks the driver for memory. It takes the size, and whether the driver has refused this
+    /// request before.
     pub obtain: &'a dyn Fn(usize, bool) -> Result<Box<dyn Memory>>,
 }
 
@@ -165,7 +166,7 @@ impl Pool {
         let (mut attempt, mut time_left, mut driver_code) =
             (Attempt::default(), FULL_POOL_TIMEOUT, None);
         loop {
-            state.index_recent(0);
+            state.move_recent_to_free_list(0);
             let is_its_turn = state.waiters.admits(signal.as_ref(), size);
             match if is_its_turn {
                 self.next_step(state, size, request.user, attempt)
@@ -188,24 +189,25 @@ impl Pool {
                 }
                 Step::Grow { size: bytes, outgrown, total } => {
                     let bytes = size.max(bytes & !(self.rules.alignment - 1));
-                    let has_room = attempt.driver == Driver::NotAsked
+                    let has_room = attempt.driver == DriverStatus::NotAsked
                         && (state.reserved + state.releasing).saturating_add(bytes) <= state.limit;
                     let mut idle = state.take_idle(outgrown_by(size), outgrown, total);
                     if has_room
-                        && self.rules.frees_wait
+                        && self.rules.free_may_block
                         && !idle.is_empty()
                         && helpers::start().is_ok()
                     {
                         self.release_on_helper(std::mem::take(&mut idle));
                     }
-                    let obtain = || (request.obtain)(bytes, attempt.driver != Driver::NotAsked);
+                    let obtain =
+                        || (request.obtain)(bytes, attempt.driver != DriverStatus::NotAsked);
                     match grow(state, idle, size, bytes, obtain) {
                         Err(error) if error.kind() == ErrorKind::OutOfMemory => {
                             driver_code = error.code()
                         }
                         other => return other,
                     }
-                    attempt.driver = Driver::Full;
+                    attempt.driver = DriverStatus::Full;
                     continue;
                 }
                 Step::Wait { only_if_sure } => {
@@ -220,8 +222,8 @@ impl Pool {
                     return Err(driver_code.into_iter().fold(full, Error::with_code));
                 }
             }
-            if attempt.driver == Driver::Full {
-                attempt.driver = Driver::WasFull;
+            if attempt.driver == DriverStatus::Full {
+                attempt.driver = DriverStatus::WasFull;
             }
         }
     }
@@ -277,7 +279,7 @@ impl Pool {
         }
     }
 
-    /// Takes back any block of so many live bytes.
+    /// Takes back the span of any block, of which `size` bytes counted as live.
     pub fn give_span(&self, size: usize, span: Span, pending: Points) {
         let mut state = self.state.lock();
         state.live -= size;
@@ -287,7 +289,7 @@ impl Pool {
 
     fn after_free(&self, mut state: Locked<'_>) {
         let excess = state.reserved.saturating_sub(state.limit);
-        state.index_recent(if excess > 0 { 0 } else { RECENT_BLOCKS });
+        state.move_recent_to_free_list(if excess > 0 { 0 } else { RECENT_BLOCKS });
         state.waiters.wake_all();
         // A drop never blocks, and a driver may wait for all of the device's work before it frees.
         if excess > 0 && state.free.releasable_bytes > 0 && helpers::start().is_ok() {
@@ -316,7 +318,7 @@ impl Pool {
     /// Gives back all that no buffer and no unfinished work uses, and returns the bytes.
     pub fn trim(&self) -> usize {
         let mut state = self.state.lock();
-        state.index_recent(0);
+        state.move_recent_to_free_list(0);
         poll(&mut state, usize::MAX);
         let idle = state.take_idle(0..0, 0, usize::MAX);
         release(&mut state, idle)
@@ -351,7 +353,7 @@ impl Pool {
 
 impl State {
     /// Moves all but the latest `kept` of the recent blocks to the free list.
-    fn index_recent(&mut self, kept: usize) {
+    fn move_recent_to_free_list(&mut self, kept: usize) {
         while self.recent.len() > kept {
             let parts =
                 self.recent.pop_front().and_then(Arc::into_inner).and_then(Block::into_parts);
@@ -407,7 +409,7 @@ fn outgrown_by(size: usize) -> Range<usize> {
     size - size / OUTGROWN_DIVISOR..size
 }
 
-/// Asks at most so many streams how far they are, and moves their spans on.
+/// Polls at most `streams` streams, and updates the spans that are pending on them.
 fn poll(state: &mut Locked<'_>, streams: usize) {
     let points = state.free.points_to_poll(streams);
     state.unlocked(|| points.iter().for_each(|point| point.timeline.poll_towards(point.count)));
@@ -458,7 +460,7 @@ fn wait(
     let (mut points, mut is_sure) = (Vec::new(), time_left.is_none() || state.releasing > 0);
     let mut has_work_ahead = false;
     for Point { timeline, count } in state.free.oldest_points().filter(|_| time_left.is_some()) {
-        let (outlook, ahead) = (timeline.outlook(count), timeline.last_sure());
+        let (outlook, ahead) = (timeline.outlook(count), timeline.last_sure_to_finish());
         let is_ahead = ahead < count
             && !timeline.is_over(ahead)
             && timeline.outlook(ahead) == Outlook::Finishes;
@@ -486,7 +488,7 @@ impl Drop for Pool {
     fn drop(&mut self) {
         if !fork::in_child() {
             let mut state = self.state.lock();
-            state.index_recent(0);
+            state.move_recent_to_free_list(0);
             let free = std::mem::take(&mut state.free);
             drop(state);
             let (spans, points) = free.into_pending();

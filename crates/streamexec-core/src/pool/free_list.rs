@@ -13,7 +13,7 @@ use crate::order::point::{Point, Points, simplify};
 use crate::order::timeline::Timeline;
 use crate::tuning::MAX_PENDING_BYTES;
 
-/// The spans that one search is among.
+/// The class of spans that one search looks at.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Kind {
     /// The id of the one stream that uses them, or `None` if they are idle.
@@ -152,7 +152,7 @@ impl FreeList {
         !self.by_stream.is_empty()
     }
 
-    /// The latest command that spans are listed under, for at most so many streams in rotation.
+    /// The latest command that spans are listed under, for at most `most` streams in rotation.
     pub fn points_to_poll(&mut self, most: usize) -> Vec<Point> {
         let in_rotation = self
             .by_stream
@@ -169,7 +169,7 @@ impl FreeList {
         self.by_stream.values().filter_map(|it| it.point(it.by_count.first()))
     }
 
-    /// Moves on the spans whose commands on this stream are over.
+    /// Lists each span whose command on this stream is over under its next command, or as idle.
     pub fn update(&mut self, timeline: &Timeline) {
         while let Some(&(count, address)) =
             self.by_stream.get(&timeline.id).and_then(|it| it.by_count.first())
@@ -183,7 +183,8 @@ impl FreeList {
         }
     }
 
-    /// Charges the streams that keep too much pending, unless `is_exempt` holds for the latest command.
+    /// Applies back-pressure to the streams that keep too many bytes pending, unless `is_exempt`
+    /// holds for the latest command.
     pub fn charge_streams(&self, is_exempt: impl Fn(&Point) -> bool) {
         for pending in self.over_limit.iter().filter_map(|id| self.by_stream.get(id)) {
             let (oldest, newest) = (pending.by_count.first(), pending.by_count.last());

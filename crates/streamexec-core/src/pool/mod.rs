@@ -15,10 +15,10 @@
 //!    of that stream gets it only in a full pool, once no other span is sure to become idle.
 //! 4. Without such a span the pool grows, and never waits while there is room. A stream that keeps
 //!    much memory pending meanwhile [counts as full](crate::order::pressure).
-//! 5. A full pool gives back idle allocations, and then waits for pending spans. Requests are served
-//!    in turn. One is refused at once if the live blocks leave it no room. Otherwise it is refused
-//!    when no work that is sure to finish is left, and work that may block has had
-//!    [its time](crate::tuning::FULL_POOL_TIMEOUT).
+//! 5. A full pool gives back idle allocations, and then waits for pending spans. Requests are
+//!    served in turn. One is refused at once if the live blocks leave it no room. Otherwise it is
+//!    refused when no work that is sure to finish is left, and work that may block has used up [its
+//!    timeout](crate::tuning::FULL_POOL_TIMEOUT).
 //! 6. A span that a lost device may still use is leaked.
 //!
 //! `policy` decides which span suits a request, and `cache` carries that out.

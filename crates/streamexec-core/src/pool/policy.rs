@@ -53,7 +53,7 @@ pub(super) struct Snapshot<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Attempt {
     pub polled: Polled,
-    pub driver: Driver,
+    pub driver: DriverStatus,
     /// Waiting for pending spans is of no more use.
     pub has_given_up: bool,
 }
@@ -68,7 +68,7 @@ pub(super) enum Polled {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Driver {
+pub(super) enum DriverStatus {
     #[default]
     NotAsked,
     /// It has just said that the device is full.
@@ -108,7 +108,7 @@ pub(super) fn decide(pool: &Snapshot<'_>) -> Step {
     }
     let shortage =
         (pool.reserved + pool.releasing).saturating_add(pool.size).saturating_sub(pool.limit);
-    if driver == Driver::NotAsked && shortage == 0 {
+    if driver == DriverStatus::NotAsked && shortage == 0 {
         return pool.grow();
     }
 
@@ -118,13 +118,13 @@ pub(super) fn decide(pool: &Snapshot<'_>) -> Step {
     }
     let grow = |total| Step::Grow { size: pool.size, outgrown: 0, total };
     let can_make_room = shortage <= pool.releasable;
-    if driver == Driver::NotAsked && can_make_room {
+    if driver == DriverStatus::NotAsked && can_make_room {
         return grow(shortage);
     }
     if polled != Polled::All {
         return Step::Poll(Polled::All);
     }
-    if can_make_room && (driver == Driver::WasFull || pool.releasable > 0) {
+    if can_make_room && (driver == DriverStatus::WasFull || pool.releasable > 0) {
         return grow(usize::MAX);
     }
     if let Some(step) = pool.best(|_| has_given_up) {

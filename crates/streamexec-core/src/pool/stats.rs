@@ -1,4 +1,4 @@
-//! What a pool tells of itself.
+//! A pool's statistics.
 
 /// How much memory a pool holds.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,4 +1,4 @@
-//! The requests that wait in a full pool, in the order of their coming.
+//! The requests that wait in a full pool, in order of arrival.
 //!
 //! A later request may go first while it leaves enough for the earlier ones. Each of those has a
 //! fixed number of bytes to spare, so none starves. One that waits only for work that may block
@@ -12,7 +12,7 @@ use crate::sync::Signal;
 pub(super) struct Waiters(Vec<Waiter>);
 
 struct Waiter {
-    /// It also names the request.
+    /// Its address also identifies the request.
     signal: Arc<Signal>,
     spare_bytes: usize,
     holds_others_up: bool,
@@ -47,7 +47,7 @@ impl Waiters {
         }
     }
 
-    /// Ends a request that was given so many bytes, whether or not it has waited.
+    /// Ends a request that was given `taken` bytes, whether or not it has waited.
     pub fn leave(&mut self, own: Option<&Arc<Signal>>, taken: usize) {
         let at = self.position(own);
         self.0[..at]

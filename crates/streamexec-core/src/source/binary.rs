@@ -1,6 +1,25 @@
 //! Portable source once it has been compiled, as bytes that a program can store and ship.
 //!
-//! They are `MAGIC`, a 16-byte checksum of the rest, one line of JSON, and the backend's code.
+//! # Format, version 1
+//!
+//! Every later release has to open these bytes. `tests/formats/binary-1` has a sample.
+//!
+//! | Bytes | Content |
+//! |---|---|
+//! | 8 | `sxbinary` |
+//! | 1 | The format's version: 1 |
+//! | 16 | The XXH3-128 of all that follows, little-endian |
+//! | Up to and including the first `\n` | One line of JSON |
+//! | The rest | The backend's code |
+//!
+//! The JSON is an object with these keys:
+//!
+//! | Key | Value |
+//! |---|---|
+//! | `backend` | The name of the backend whose code it is |
+//! | `target` | What the code needs of a device, in the backend's own words |
+//! | `members` | The threads per group that it was compiled for |
+//! | `kernels` | A list of the kernels' declarations, each a string such as `scale(f32 a, f32 * x)` |
 
 use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
@@ -26,7 +45,7 @@ pub struct PortableBinary {
     pub backend: String,
     /// What the code needs of a device, in the backend's own words.
     pub target: String,
-    /// The members of a group that it was compiled for.
+    /// The threads per group that it was compiled for.
     pub members: u32,
     /// Its kernels.
     pub declarations: Vec<Declaration>,

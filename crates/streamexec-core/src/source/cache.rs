@@ -1,7 +1,27 @@
 //! The disk cache of compiled modules.
 //!
-//! An entry is `MAGIC`, a 16-byte checksum of the rest, the key's length as 8 little-endian bytes,
-//! the whole key, and the compiled code. Its file is named for a hash of the key.
+//! # Format, version 1
+//!
+//! Every later release has to open these files. `tests/formats/cache-1` has a sample.
+//!
+//! An entry's *key* is made of strings: the parts that the backend gives, and then the source's
+//! compiler options. Each is written as its length in bytes in decimal, a colon and its text. The
+//! key is the total length of all that, as 8 little-endian bytes, followed by all that.
+//!
+//! An entry is one file, whose name is the key's XXH3-128 in 32 lower-case hexadecimal digits.
+//!
+//! | Bytes | Content |
+//! |---|---|
+//! | 7 | `sxcache` |
+//! | 1 | The format's version: 1 |
+//! | 16 | The XXH3-128 of all that follows, little-endian |
+//! | 8, and the length that they give | The key |
+//! | The rest | The compiled code |
+//!
+//! An entry is written to a temporary file in the same folder and then renamed, so no reader sees
+//! half of it. If its header, checksum or key does not match, the module is built again. So is a
+//! module whose prelude a later release has changed, since the prelude is in the text that the
+//! backend puts in the key.
 
 use twox_hash::XxHash3_128;
 
@@ -21,7 +41,7 @@ const MAGIC: &[u8; 8] = b"sxcache\x01";
 /// source, and also returns the code to store, if there is any.
 ///
 /// An entry that is damaged, or that `load` refuses, is built again. A cache that cannot be used
-/// is passed over. So is source whose text or options may have the compiler read a file, since
+/// is skipped. So it is for source whose text or options may have the compiler read a file, since
 /// that can change unseen.
 ///
 /// # Errors
@@ -84,7 +104,8 @@ pub fn load_cached<M>(
         load(code_of(&entry, key).filter(|_| rest.is_empty())?).ok()
     };
     // The file's name is a hash of the whole key. The first part's length rules out most of them.
-    let names = folder.having(MAGIC.len() + 16 + 8, format!("{}:", first.len()).as_bytes());
+    let names =
+        folder.names_with_bytes_at(MAGIC.len() + 16 + 8, format!("{}:", first.len()).as_bytes());
     names.iter().find_map(|name| load(folder.read(name).ok()?))
 }
 

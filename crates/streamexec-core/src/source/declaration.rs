@@ -33,13 +33,13 @@ impl Declaration {
     pub fn parse(text: &str) -> Result<Self> {
         let mut rest = tokens(text).skip_while(|token| matches!(token.text, "KERNEL" | "void"));
         let parsed = parse_after_void(&mut rest, &|_| None).and_then(|found| match rest.next() {
-            Some(token) => Err(Fault::at(token, "expected nothing after the parameters")),
+            Some(token) => Err(SyntaxError::at(token, "expected nothing after the parameters")),
             None => Ok(found.declaration),
         });
-        parsed.map_err(|fault| {
+        parsed.map_err(|error| {
             Error::new(
                 ErrorKind::Compile,
-                format_args!("in {:?}: {}", crate::text::clipped(text), fault.message),
+                format_args!("in {:?}: {}", crate::text::clipped(text), error.message),
             )
         })
     }
@@ -58,13 +58,13 @@ pub(super) struct Found {
     pub restrict: Vec<bool>,
 }
 
-struct Fault {
+struct SyntaxError {
     /// `None` at the end of the text.
     offset: Option<usize>,
     message: String,
 }
 
-impl Fault {
+impl SyntaxError {
     fn at(token: Token<'_>, message: &str) -> Self {
         Self { offset: Some(token.start), message: format!("{message}, found `{}`", token.text) }
     }
@@ -84,20 +84,21 @@ pub(super) fn error_at(source: &Source, at: Option<usize>, cause: &str, message:
 /// Finds every `KERNEL` of a source.
 pub(super) fn find_all(source: &Source, version: Version) -> Result<Vec<Found>> {
     let text = source.as_text()?;
-    let wrong = |cause, fault: Fault| error_at(source, fault.offset, cause, &fault.message);
+    let wrong = |cause, error: SyntaxError| error_at(source, error.offset, cause, &error.message);
     if *source.format() == Format::PORTABLE {
         let jump = jumps::find(text, version)
-            .map(|at| Fault::at(at, "nothing may jump out of FOR or ONCE"));
-        let mixed = |at| Fault::at(at, "SHARED arrays and pointers need separate declarations");
-        if let Some(fault) = jump.or_else(|| shared::of_pointers(text).err().map(mixed)) {
-            return Err(wrong("a kernel is not portable", fault));
+            .map(|at| SyntaxError::at(at, "nothing may jump out of FOR or ONCE"));
+        let mixed =
+            |at| SyntaxError::at(at, "SHARED arrays and pointers need separate declarations");
+        if let Some(error) = jump.or_else(|| shared::of_pointers(text).err().map(mixed)) {
+            return Err(wrong("a kernel is not portable", error));
         }
     }
     scan(text, &|name| source.define(name))
-        .map_err(|fault| wrong("a kernel's declaration is wrong", fault))
+        .map_err(|error| wrong("a kernel's declaration is wrong", error))
 }
 
-fn scan(text: &str, defines: &Defines<'_>) -> Result<Vec<Found>, Fault> {
+fn scan(text: &str, defines: &Defines<'_>) -> Result<Vec<Found>, SyntaxError> {
     let mut all: Vec<Found> = Vec::new();
     let mut first_of_name = HashMap::new();
     let mut rest = tokens(text);
@@ -111,7 +112,7 @@ fn scan(text: &str, defines: &Defines<'_>) -> Result<Vec<Found>, Fault> {
         if all.get(first).is_some_and(|first| first.declaration != found.declaration) {
             let name = &found.declaration.name;
             let message = format!("kernel `{name}` is declared twice, with different parameters");
-            return Err(Fault { offset: Some(keyword.start), message });
+            return Err(SyntaxError { offset: Some(keyword.start), message });
         }
         all.push(found);
     }
@@ -122,18 +123,18 @@ fn expect<'t>(
     rest: &mut impl Iterator<Item = Token<'t>>,
     message: &str,
     accept: impl Fn(&Token<'t>) -> bool,
-) -> Result<Token<'t>, Fault> {
+) -> Result<Token<'t>, SyntaxError> {
     match rest.next() {
         Some(token) if accept(&token) => Ok(token),
-        Some(token) => Err(Fault::at(token, message)),
-        None => Err(Fault { offset: None, message: format!("{message}, found the end") }),
+        Some(token) => Err(SyntaxError::at(token, message)),
+        None => Err(SyntaxError { offset: None, message: format!("{message}, found the end") }),
     }
 }
 
 fn parse_after_void<'t>(
     rest: &mut impl Iterator<Item = Token<'t>>,
     defines: &Defines<'_>,
-) -> Result<Found, Fault> {
+) -> Result<Found, SyntaxError> {
     let name = expect(rest, "expected the kernel's name", Token::is_identifier)?;
     let open = expect(rest, "expected `(`", |token| token.text == "(")?;
     let (mut parameters, mut global, mut restrict, mut words) =
@@ -151,11 +152,12 @@ fn parse_after_void<'t>(
         if !(empty && parameters.is_empty() && token.text == ")") {
             if parameters.len() == MAX_PARAMETERS {
                 let message = format!("a kernel has at most {MAX_PARAMETERS} parameters");
-                return Err(Fault { offset: Some(token.start), message });
+                return Err(SyntaxError { offset: Some(token.start), message });
             }
             let offset = Some(words.first().unwrap_or(&token).start);
-            parameters
-                .push(parameter(&words, defines).map_err(|message| Fault { offset, message })?);
+            parameters.push(
+                parameter(&words, defines).map_err(|message| SyntaxError { offset, message })?,
+            );
             restrict.push(words.iter().any(|word| RESTRICT.contains(&word.text)));
             global.push(words.drain(..).any(|word| word.text == "GLOBAL"));
         }

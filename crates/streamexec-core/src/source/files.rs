@@ -32,7 +32,7 @@ fn names_a_file(text: &str) -> bool {
 fn is_self_contained(option: &str) -> bool {
     let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| option.starts_with(prefix));
     if starts(&["-W"]) {
-        // `-Wl,` and its kin pass anything on.
+        // `-Wl,` and similar options pass arbitrary arguments on.
         return !option.contains(',');
     }
     if starts(&["-f"]) && !starts(&["-ffp-"]) {

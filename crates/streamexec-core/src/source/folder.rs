@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use etcetera::BaseStrategy;
 use etcetera::base_strategy::{choose_base_strategy, choose_native_strategy};
 
-/// Past this many bytes or entries, those that were used longest ago go.
-const MOST_BYTES: u64 = 1 << 30;
-const MOST_ENTRIES: usize = 4096;
+/// Past this many bytes or entries, the least recently used are evicted.
+const MAX_BYTES: u64 = 1 << 30;
+const MAX_ENTRIES: usize = 4096;
 /// What an entry's name starts with while it is written.
 const UNFINISHED: &str = ".streamexec-";
 
@@ -18,8 +18,8 @@ pub(super) struct Folder(PathBuf);
 
 impl Folder {
     pub fn open() -> io::Result<Self> {
-        let root =
-            crate::text::env_var("STREAMEXEC_CACHE_DIR").map_or_else(usual, |it| Ok(it.into()))?;
+        let root = crate::text::env_var("STREAMEXEC_CACHE_DIR")
+            .map_or_else(default_root, |it| Ok(it.into()))?;
         let (folder, mut builder) = (root.join("modules"), fs::DirBuilder::new());
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
@@ -37,11 +37,11 @@ impl Folder {
         check_private(&path, &file.metadata()?, true)?;
         // A cache that is read-only still serves.
         _ = file.set_modified(SystemTime::now());
-        file.take(MOST_BYTES).read_to_end(&mut entry).map(|_| entry)
+        file.take(MAX_BYTES).read_to_end(&mut entry).map(|_| entry)
     }
 
     /// The entries that have these bytes at that offset.
-    pub fn having(&self, offset: usize, bytes: &[u8]) -> Vec<String> {
+    pub fn names_with_bytes_at(&self, offset: usize, bytes: &[u8]) -> Vec<String> {
         let names = fs::read_dir(&self.0)
             .into_iter()
             .flatten()
@@ -52,28 +52,29 @@ impl Folder {
                 File::open(self.0.join(name)).and_then(|mut file| file.read_exact(&mut start));
             read.is_ok() && start.ends_with(bytes)
         };
-        names.filter(|name| is_ours(name)).filter(has).collect()
+        names.filter(|name| is_cache_file(name)).filter(has).collect()
     }
 
     /// Writes beside the entry and renames, so that no reader sees half of it.
     pub fn store(&self, name: &str, entry: &[u8]) -> io::Result<()> {
-        let room = MOST_BYTES.checked_sub(entry.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
+        let room = MAX_BYTES.checked_sub(entry.len() as u64).ok_or(io::ErrorKind::FileTooLarge)?;
         self.shrink_to(room)?;
         let mut file = tempfile::Builder::new().prefix(UNFINISHED).tempfile_in(&self.0)?;
         file.write_all(entry)?;
         file.persist(self.0.join(name)).map(drop).map_err(|failure| failure.error)
     }
 
-    /// What a killed writer left goes like any entry. Other processes may be removing files too.
+    /// A killed writer's temporary file is evicted like any entry. Other processes may be removing
+    /// files too.
     fn shrink_to(&self, mut room: u64) -> io::Result<()> {
         let files = fs::read_dir(&self.0)?.filter_map(|file| {
-            let file = file.ok().filter(|it| it.file_name().to_str().is_some_and(is_ours))?;
+            let file = file.ok().filter(|it| it.file_name().to_str().is_some_and(is_cache_file))?;
             let metadata = file.metadata().ok()?;
             Some((metadata.modified().ok()?, metadata.len(), file.path()))
         });
         let mut files = Vec::from_iter(files);
         files.sort_unstable();
-        let kept = files.iter().rev().take(MOST_ENTRIES - 1);
+        let kept = files.iter().rev().take(MAX_ENTRIES - 1);
         let kept =
             kept.map_while(|(_, len, _)| room.checked_sub(*len).map(|left| room = left)).count();
         files[..files.len() - kept].iter().for_each(|(.., file)| _ = fs::remove_file(file));
@@ -83,7 +84,7 @@ impl Folder {
 
 /// Where the system keeps caches. Only on macOS do the two conventions differ. There XDG's still
 /// holds for a user who asks for it, or has a cache in that place.
-fn usual() -> io::Result<PathBuf> {
+fn default_root() -> io::Result<PathBuf> {
     let base = choose_base_strategy().map_err(io::Error::other)?.cache_dir().join("streamexec");
     let native = choose_native_strategy().map_err(io::Error::other)?.cache_dir().join("streamexec");
     Ok(if base.exists() || crate::text::env_var("XDG_CACHE_HOME").is_some() {
@@ -93,8 +94,8 @@ fn usual() -> io::Result<PathBuf> {
     })
 }
 
-/// The folder may have been the user's before it was ours.
-fn is_ours(name: &str) -> bool {
+/// The folder may also hold the user's own files, which must be left alone.
+fn is_cache_file(name: &str) -> bool {
     name.starts_with(UNFINISHED)
         || name.len() == 32 && name.bytes().all(|it| it.is_ascii_hexdigit())
 }

@@ -107,13 +107,14 @@ impl Source {
         self
     }
 
-    /// Asks for this many members in each group of a portable kernel, where groups have members.
+    /// Asks for this many threads per group of a portable kernel, on devices whose groups have
+    /// several.
     pub fn with_members(mut self, members: u32) -> Self {
         self.members = Some(members);
         self
     }
 
-    /// Has a C++ template instantiated, such as `scale<float, 4>`. That is then a kernel's name.
+    /// Instantiates a C++ template, such as `scale<float, 4>`. That is then a kernel's name.
     pub fn with_instance(mut self, name: impl Into<String>) -> Self {
         self.instances.push(name.into());
         self
@@ -144,12 +145,13 @@ impl Source {
         &self.options
     }
 
-    /// The members that were asked for.
+    /// The threads per group that were asked for.
     pub fn members(&self) -> Option<u32> {
         self.members
     }
 
-    /// The members to compile for, on a device whose groups have `usual` ones and at most `most`.
+    /// The threads per group to compile for, on a device whose default is `usual` and whose limit
+    /// is `most`.
     ///
     /// # Errors
     /// More than `most` were asked for.

@@ -1,12 +1,12 @@
-//! Finds jumps out of `FOR` and `ONCE`. One member would leave, and the others would wait for it at
+//! Finds jumps out of `FOR` and `ONCE`. One thread would leave, and the others would wait for it at
 //! the barrier for ever.
 
 use super::tokens::{Token, tokens};
 use super::version::Version;
 
 /// The constructs with a body that each version brought.
-const FIRST: [&str; 5] = ["FOR", "FOR_ALL", "FOR_SUM", "FOR_MAX", "ONCE"];
-const SECOND: [&str; 5] =
+const CONSTRUCTS_1: [&str; 5] = ["FOR", "FOR_ALL", "FOR_SUM", "FOR_MAX", "ONCE"];
+const CONSTRUCTS_2: [&str; 5] =
     ["FOR_TEAMS", "FOR_REDUCE2", "FOR_LANES_SUM", "FOR_LANES_SUMS", "FOR_TILE"];
 
 /// A construct whose body has not ended yet, and what may be done in that body.
@@ -33,7 +33,9 @@ pub(super) fn find(text: &str, version: Version) -> Option<Token<'_>> {
             "return" | "goto" if here.no_return => return Some(token),
             "break" if here.no_break => return Some(token),
             "continue" if here.no_continue => return Some(token),
-            word if FIRST.contains(&word) || version == Version::Two && SECOND.contains(&word) => {
+            word if CONSTRUCTS_1.contains(&word)
+                || version == Version::Two && CONSTRUCTS_2.contains(&word) =>
+            {
                 open.push(Open {
                     no_return: true,
                     no_break: true,

@@ -144,7 +144,7 @@ pub enum ParameterKind {
     Write(Option<ScalarType>),
     /// Some other value, such as a struct.
     Value,
-    /// Memory that a group's members share, sized at launch.
+    /// Memory that a group's threads share, sized at launch.
     Shared,
     /// The backend cannot tell.
     Unknown,

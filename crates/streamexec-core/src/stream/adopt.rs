@@ -21,8 +21,8 @@ pub struct Adopted<T: Pod> {
 }
 
 impl Stream {
-    /// Makes a frozen buffer of some of `owner`'s bytes, such as a memory map's. It is that very
-    /// memory where the device and the alignment allow, and otherwise a copy.
+    /// Makes a frozen buffer from a range of `owner`'s bytes, such as a memory map's. It is that
+    /// very memory where the device and the alignment allow, and otherwise a copy.
     ///
     /// # Errors
     /// The range is not a whole number of elements within the bytes, or a copy does not fit.

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use bytemuck::Pod;
 
 use super::handle::Stream;
-use crate::error::{Error, Foreign, Result};
+use crate::error::{Error, Result, UserError};
 use crate::memory::host_buffer::HostBuffer;
 use crate::memory::view::View;
 use crate::order::command::{Command, HostPointer, Work};
@@ -15,17 +15,17 @@ use crate::{fork, helpers};
 
 type CallbackResult = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
-/// A callback's error. Our last reference to it can go under any lock, and it may own a buffer, so
-/// a helper drops it.
-struct Returned(ManuallyDrop<Box<Foreign>>);
+/// A callback's error. Our last reference to it can be dropped under any lock, and it may own a
+/// buffer, so a helper thread drops it.
+struct CallbackError(ManuallyDrop<Box<UserError>>);
 
-impl AsRef<Foreign> for Returned {
-    fn as_ref(&self) -> &Foreign {
+impl AsRef<UserError> for CallbackError {
+    fn as_ref(&self) -> &UserError {
         &**self.0
     }
 }
 
-impl Drop for Returned {
+impl Drop for CallbackError {
     fn drop(&mut self) {
         if !fork::in_child() {
             // SAFETY: this is the only place that takes the error, and nothing uses it afterwards.
@@ -35,15 +35,16 @@ impl Drop for Returned {
     }
 }
 
-fn failure(error: Box<Foreign>) -> Error {
-    Error::from_callback(Returned(ManuallyDrop::new(error)))
+fn failure(error: Box<UserError>) -> Error {
+    Error::from_callback(CallbackError(ManuallyDrop::new(error)))
 }
 
 impl Stream {
     /// Runs `callback` on a helper thread after the stream's earlier work and before its later
     /// work. It may block, and it may use this library. Its error or panic fails the stream.
     ///
-    /// It must not wait for work that is behind it. On its own stream, trying gives an error.
+    /// It must not wait for work that is ordered after it. On its own stream, trying gives an
+    /// error.
     ///
     /// # Errors
     /// The stream is known to have failed. The callback is then dropped without running.

@@ -21,9 +21,9 @@ use crate::sync::{Mutex, rank};
 use crate::tuning::CHUNK_BYTES;
 
 /// The start of the caller's slice, until this is dropped. The task holds the lock while it uses that.
-pub(super) struct SliceLoan(Arc<Mutex<Option<HostPointer>, { rank::TRANSFER }>>);
+pub(super) struct BorrowedSlice(Arc<Mutex<Option<HostPointer>, { rank::TRANSFER }>>);
 
-impl Drop for SliceLoan {
+impl Drop for BorrowedSlice {
     fn drop(&mut self) {
         *self.0.lock() = None;
     }
@@ -37,7 +37,7 @@ struct Chunks {
 }
 
 impl Stream {
-    /// The work of a transfer that does `mode` to `device`.
+    /// The work of a chunked transfer, which accesses `device` in this `mode`.
     ///
     /// # Safety
     /// Until the second result is dropped, `slice` must be valid for as many bytes as `device` has,
@@ -47,10 +47,10 @@ impl Stream {
         slice: NonNull<u8>,
         device: &View,
         mode: Mode,
-    ) -> Result<(Work<'static>, SliceLoan)> {
+    ) -> Result<(Work<'static>, BorrowedSlice)> {
         let staging = [self.staging(CHUNK_BYTES)?, self.staging(CHUNK_BYTES)?];
         let chunks = Chunks { queue: self.auxiliary_queue(self.executor())?, staging, mode };
-        let slice = SliceLoan(Arc::new(Mutex::new(Some(HostPointer(slice)))));
+        let slice = BorrowedSlice(Arc::new(Mutex::new(Some(HostPointer(slice)))));
         let shared = slice.0.clone();
         let run = move |lent: Result<&[Buffer<u8>]>| {
             let (lent, slice) = (lent?, shared.lock());

@@ -144,7 +144,7 @@ impl Stream {
             return accepted.check();
         }
         // Two devices that cannot reach each other. The second half counts even if the first is
-        // skipped, so that the target is spoilt.
+        // skipped, so that the target is poisoned.
         let bytes = shape.width * shape.rows;
         let staging =
             View::allocate::<u8>(source.executor(), Location::Host, bytes, User::Unknown)?;

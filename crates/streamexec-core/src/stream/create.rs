@@ -28,8 +28,9 @@ impl Executor {
         Stream::new(self, priority, None, None)
     }
 
-    /// Makes a stream of somebody else's: a `CUstream`, or an in-order `cl_command_queue`, of
-    /// [this context](Self::native_context). `owner` is dropped once the stream and its work are gone.
+    /// Wraps a stream that was created elsewhere: a `CUstream`, or an in-order `cl_command_queue`,
+    /// of [this context](Self::native_context). `owner` is dropped once the stream and its work are
+    /// gone.
     ///
     /// Our commands take their places among those that others queue there, unless they are held back
     /// behind a callback or another device. To wait for the others' too, [record](Stream::record).

@@ -43,9 +43,9 @@ impl Stream {
                 .add(Node::fill(view, period))
                 .map_err(|error| self.report(error, "fill"));
         }
-        let ((work, tile), target) = (fill_work(view, period)?, view.access(Mode::Replace));
-        let Some(tile) = tile else { return self.submit(Command::new(work, &[target]))?.check() };
-        self.submit(Command::new(work, &[tile.access(Mode::Read), target]))?.check()
+        let ((work, seed), target) = (fill_work(view, period)?, view.access(Mode::Replace));
+        let Some(seed) = seed else { return self.submit(Command::new(work, &[target]))?.check() };
+        self.submit(Command::new(work, &[seed.access(Mode::Read), target]))?.check()
     }
 }
 

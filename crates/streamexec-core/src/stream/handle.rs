@@ -10,7 +10,7 @@ use crate::order::wait::wait_for_room;
 use crate::sync::{Mutex, rank};
 use bytemuck::Pod;
 
-use super::owned::{Make, Owned};
+use super::owned::{MakeStream, OwnedQueue};
 use crate::contract;
 use crate::device::config::Priority;
 use crate::error::{Error, ErrorKind, Result, invalid};
@@ -35,8 +35,9 @@ use crate::trace::range::RangeGuard;
 ///
 /// # Errors
 /// A wrong argument is refused at once, and the stream goes on. The first failure of running work
-/// sticks: the stream skips all later work, and its calls and waits give that cause. So do the
-/// bytes that the work should have written, until a copy or fill on another stream replaces them.
+/// is sticky: the stream skips all later work, and its calls and waits give that cause. The bytes
+/// that the work should have written are poisoned: reading them gives that cause too, until a copy
+/// or fill on another stream replaces them.
 ///
 /// A call waits for the device once the stream has about 131,072 unfinished commands, or keeps 1 GiB
 /// of staged transfers or freed buffers from being reused. Behind a callback it waits in ever longer
@@ -55,14 +56,14 @@ pub struct Stream(Arc<Inner>);
 // Threads that clone the handles of different streams must not share a cache line.
 #[repr(align(128))]
 struct Inner {
-    queue: Owned,
+    queue: OwnedQueue,
     native: ParentOwned<Arc<dyn contract::stream::Stream>>,
     executor: Executor,
     priority: Priority,
     is_borrowed: bool,
-    /// Its own queue on each device for a part of a copy. They hold no executor, so they don't keep
-    /// those platforms from being reset.
-    auxiliary_queues: Mutex<Vec<Owned>, { rank::HANDLE }>,
+    /// Its auxiliary queue on each device that has run a copy for it. They hold no executor, so
+    /// they don't keep those platforms from being reset.
+    auxiliary_queues: Mutex<Vec<OwnedQueue>, { rank::HANDLE }>,
     /// The count and the event of the latest `record` that found the stream full.
     record_when_full: Mutex<(u64, EventSlot), { rank::HANDLE }>,
     /// Where its commands go instead, if it is for a graph.
@@ -70,14 +71,14 @@ struct Inner {
     plugins: ParentOwned<Plugins>,
 }
 
-/// Each is an `Arc` of a kind.
+/// Each is an `Arc<K>` for one plugin kind `K`.
 type Plugins = Mutex<Vec<Box<dyn Any + Send + Sync>>>;
 
 impl Stream {
     pub(super) fn new(
         executor: &Executor,
         priority: Priority,
-        make: Option<Make<'_>>,
+        make: Option<MakeStream<'_>>,
         recorder: Option<Arc<Recorder>>,
     ) -> Result<Self> {
         let (queue, native) = executor.queue(priority, make)?;
@@ -114,7 +115,8 @@ impl Stream {
         Ok(())
     }
 
-    /// Refuses what a graph cannot record, waits for room, and tells the tracer of the pool.
+    /// Refuses what a graph cannot record, waits for room, and gives the tracer the pool's
+    /// statistics.
     #[cold]
     fn submit_slow_checks(
         &self,

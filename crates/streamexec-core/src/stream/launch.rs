@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::graph::node::Node;
 use crate::kernel::args::{Arg, Exact};
 use crate::kernel::bind::{self, check_claims, visit_accesses};
-use crate::kernel::globals::HandedOut;
+use crate::kernel::globals::GlobalBuffer;
 use crate::kernel::grid::Grid;
 use crate::kernel::list::Args;
 use crate::kernel::module::{Kernel, Loaded};
@@ -26,7 +26,7 @@ impl Stream {
     /// # Safety
     /// With these arguments the kernel must stay within its buffers and what they
     /// [claim](Arg::claiming), write only those given with
-    /// [`write`](crate::Buffer::write), and have no data race among its groups and members. Where
+    /// [`write`](crate::Buffer::write), and have no data race among its groups and threads. Where
     /// the kernel's parameters are not known, the arguments must match them. A host closure that
     /// takes a buffer with `Group::slice` thereby reads all of it, so it takes one with claims
     /// with `Group::cells`.
@@ -65,11 +65,12 @@ impl Stream {
     #[cold]
     fn launch_with_globals(&self, kernel: &Kernel, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
         let globals = kernel.module().globals().handed_out();
-        let all = args.iter().copied().chain(globals.iter().map(HandedOut::as_arg));
+        let all = args.iter().copied().chain(globals.iter().map(GlobalBuffer::as_arg));
         self.launch_list(kernel, grid, &Vec::from_iter(all))
     }
 
-    /// Most launches are plainly right, and follow only their own stream's work.
+    /// The fast path. Most launches match their parameters exactly, and follow only their own
+    /// stream's work.
     fn launch_list(&self, kernel: &Kernel, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
         let (executor, timeline) = (self.executor(), self.timeline());
         let parameters = match kernel.parameters() {
@@ -78,7 +79,7 @@ impl Stream {
             {
                 all
             }
-            _ => return self.launch_slowly(kernel, grid, args),
+            _ => return self.launch_slow_path(kernel, grid, args),
         };
         let geometry = kernel.geometry(executor, grid)?;
         let (mut for_bound, mut for_accesses) = (inline_slots(), inline_slots());
@@ -99,14 +100,14 @@ impl Stream {
                         Argument::Write(region)
                     });
                 }
-                _ => return self.launch_slowly(kernel, grid, args),
+                _ => return self.launch_slow_path(kernel, grid, args),
             }
         }
         self.launch_bound(kernel, geometry, args, &bound, &accesses)
     }
 
     #[inline(never)]
-    fn launch_slowly(&self, kernel: &Kernel, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
+    fn launch_slow_path(&self, kernel: &Kernel, grid: &Grid, args: &[Arg<'_>]) -> Result<()> {
         if let Some(recorder) = self.recorder() {
             kernel.module().globals().note_recording();
             return check_claims(args)
@@ -139,7 +140,7 @@ impl Stream {
         if geometry.shared_bytes > 0 || !info.checks_only_shared {
             entry.kernel.check(&launch)?;
         }
-        kernel.module().launchers().insert(self.timeline());
+        kernel.module().launching_streams().insert(self.timeline());
         match self.queue().try_launch(&mut launch, accesses) {
             Some(Ok(())) => Ok(()),
             tried => {
@@ -148,7 +149,8 @@ impl Stream {
         }
     }
 
-    /// Goes the way of every other command. `error` is from the shortcut, if that got to the backend.
+    /// Submits the launch like any other command. `error` is from the shortcut, if that got to the
+    /// backend.
     #[inline(never)]
     fn submit_launch(
         &self,
@@ -170,9 +172,11 @@ impl Stream {
         };
         let accepted = match error.map_or_else(submit, Err) {
             // A driver may take memory for a kernel's stacks only now.
-            Err(error) if self.executor().context().makes_room_after(&error) => submit(),
+            Err(error) if self.executor().context().trim_if_out_of_memory(&error) => submit(),
             other => other,
         };
-        accepted.map_err(|error| bind::blame_buffer(args, kernel.parameters(), error))?.check()
+        accepted
+            .map_err(|error| bind::name_refused_argument(args, kernel.parameters(), error))?
+            .check()
     }
 }

@@ -18,10 +18,10 @@ impl Stream {
     /// Lends buffers to `borrower` for the length of one command, which is ordered by them. This is
     /// how a collective is built. `name` says what it does, as in "cannot *broadcast*".
     ///
-    /// When its turn comes, `borrower` gets a second handle to each buffer, which any other stream
-    /// can use at once. The command ends when it has returned and that work has finished. It may
-    /// block, on a helper or on a thread that waits for it, and its error or panic fails the stream.
-    /// If the command is skipped it gets the cause instead, so that it can tell others.
+    /// When the command starts, `borrower` gets a second handle to each buffer, which any other
+    /// stream can use at once. The command ends when it has returned and that work has finished. It
+    /// may block, on a helper thread or on a thread that waits for it, and its error or panic fails
+    /// the stream. If the command is skipped it gets the cause instead, so that it can tell others.
     ///
     /// # Errors
     /// An argument is no buffer of this device, or is mapped. `borrower` is then only dropped, as it
@@ -86,7 +86,7 @@ struct Lent {
     handles: Vec<Buffer<u8>>,
 }
 
-/// A loan whose turn has come.
+/// A loan whose command has started.
 struct Loan<'a> {
     lent: Lent,
     command: &'a Point,
@@ -100,16 +100,16 @@ impl Lent {
                 let (block, executor) = (&view.block, view.executor());
                 let tracker =
                     Tracker::new(executor.context().device_pool.rules.indivisible, Points::new());
-                let twin = Block::new(
+                let alias = Block::new(
                     block.span.clone(),
                     block.size,
                     tracker,
                     block.location,
                     Origin::Foreign,
                 );
-                View::of(twin, executor, 0..block.size)
+                View::of(alias, executor, 0..block.size)
             });
-            Buffer::from_view(whole.beside(view.range()))
+            Buffer::from_view(whole.with_block_range(view.range()))
         };
         let handles = views.iter().map(handle).collect();
         Self { wholes, handles }

@@ -55,7 +55,8 @@ fn map(view: &View, mode: Mode) -> Result<HostAccess> {
     Ok(access)
 }
 
-/// The caller holds the view, here and until the mapping ends. `None` means that it has no bytes.
+/// The caller has a `HostAccess` for the view, here and until the mapping ends. `None` means that
+/// it has no bytes.
 fn map_natively(view: &View, mode: Mode) -> Result<Option<(HostPointer, Unmap)>> {
     let Some(extent) = view.extent() else { return Ok(None) };
     let write = mode != Mode::Read;
@@ -70,7 +71,7 @@ fn map_natively(view: &View, mode: Mode) -> Result<Option<(HostPointer, Unmap)>>
         // SAFETY: this is the same request, and the guard that used the pointer is gone.
         unsafe { context.backend.unmap(&MapRequest { region: extent.region(), write }, pointer.0) }
             .map_err(|error| match context.status.never_lost {
-                true => spoil(&view, error, write),
+                true => poison(&view, error, write),
                 false => context.status.lose(error, "unmap a buffer"),
             })
     };
@@ -89,20 +90,20 @@ fn map_by_copying(view: &View, mode: Mode) -> Result<Option<(HostPointer, Unmap)
             return Ok(());
         }
         let back = stream.copy_staged(&staging, &view, true, None);
-        stream.finish(back.map_err(|error| spoil(&view, error, true))?.count)
+        stream.finish(back.map_err(|error| poison(&view, error, true))?.count)
     };
     Ok(Some((pointer, Box::new(unmap))))
 }
 
-/// Has later readers get the error, if the host's writes never reached the device. The caller has a
-/// guard for the view, so all earlier uses of it have finished.
-fn spoil(view: &View, error: Error, was_written: bool) -> Error {
+/// Poisons the bytes with the error, if the host's writes never reached the device. The caller has
+/// a guard for the view, so all earlier uses of it have finished.
+fn poison(view: &View, error: Error, was_written: bool) -> Error {
     let status = &view.executor().context().status;
     let error = status.report(error, "unmap a buffer");
     if was_written {
         let failed = Timeline::detached(status.clone(), 1);
         failed.monitor.fail(1, error.clone());
-        view.block.tracker.lock().spoil(&view.range(), &failed, 1);
+        view.block.tracker.lock().poison(&view.range(), &failed, 1);
     }
     error
 }

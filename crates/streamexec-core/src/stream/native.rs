@@ -1,4 +1,4 @@
-//! The way to the driver's own objects, and to them from ours.
+//! Access to the driver's own contexts, streams and memory handles.
 
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -78,7 +78,7 @@ impl Executor {
     }
 
     /// Runs `call` with the driver's context current on this thread, where the driver has that
-    /// notion, and then puts back what was. `call` must not use this library.
+    /// notion, and then restores the previous one. `call` must not use this library.
     ///
     /// # Errors
     /// Those of `call`, or its panic.
@@ -91,7 +91,7 @@ impl Executor {
 }
 
 impl Stream {
-    /// Has `call` queue work on the driver's own stream, as one command that is ordered by its
+    /// Lets `call` queue work on the driver's own stream, as one command that is ordered by its
     /// buffers. Its error or panic fails the stream.
     ///
     /// It runs with the context current: at once, or on a helper thread if the stream is held back.

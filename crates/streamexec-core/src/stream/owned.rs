@@ -1,4 +1,4 @@
-//! A stream's queue, from the backend's making of it until its work has finished.
+//! A stream's queue, from its creation until its work has finished.
 
 use std::sync::Arc;
 
@@ -14,12 +14,13 @@ use crate::order::timeline::Timeline;
 use crate::order::wait::release_after;
 use crate::{fork, helpers};
 
-pub(super) type Make<'a> = &'a dyn Fn(&StreamRequest) -> Result<Box<dyn contract::stream::Stream>>;
+pub(super) type MakeStream<'a> =
+    &'a dyn Fn(&StreamRequest) -> Result<Box<dyn contract::stream::Stream>>;
 
-/// A queue, which outlives this until its work has finished.
-pub(super) struct Owned(pub Arc<Queue>);
+/// Owns a queue. After this is dropped, the queue stays alive until its work has finished.
+pub(super) struct OwnedQueue(pub Arc<Queue>);
 
-impl Drop for Owned {
+impl Drop for OwnedQueue {
     fn drop(&mut self) {
         if !fork::in_child() {
             let tail = Points::from_buf([Point::tail(&self.0.timeline)]);
@@ -32,8 +33,8 @@ impl Executor {
     pub(super) fn queue(
         &self,
         priority: Priority,
-        make: Option<Make<'_>>,
-    ) -> Result<(Owned, Arc<dyn contract::stream::Stream>)> {
+        make: Option<MakeStream<'_>>,
+    ) -> Result<(OwnedQueue, Arc<dyn contract::stream::Stream>)> {
         self.check()?;
         let context = self.context();
         let (status, capabilities) = (&context.status, &context.description.capabilities);
@@ -43,7 +44,7 @@ impl Executor {
         };
         let native: Arc<dyn contract::stream::Stream> = helpers::start()
             .and_then(|()| {
-                context.with_room(|| {
+                context.with_oom_retry(|| {
                     make.map_or_else(|| context.backend.stream(&request), |make| make(&request))
                 })
             })
@@ -53,6 +54,6 @@ impl Executor {
             Timeline::new(status.clone(), request.monitor, Some(Arc::downgrade(&native)));
         let queue = Queue::new(native.clone(), Arc::new(timeline), capabilities);
         context.streams.insert(&queue.timeline);
-        Ok((Owned(Arc::new(queue)), native))
+        Ok((OwnedQueue(Arc::new(queue)), native))
     }
 }

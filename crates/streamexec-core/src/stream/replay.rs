@@ -13,8 +13,9 @@ impl Executor {
     /// Makes a graph of all that `record` submits to the stream that it is given, which runs nothing.
     ///
     /// That stream takes launches, native and plugin calls, fills, uploads, and copies within the
-    /// device or with its host buffers. What it allocates are the graph's temporaries. To launch on
-    /// it is to vouch for every replay, with any buffers of the same lengths.
+    /// device or with its host buffers. Buffers that it allocates are the graph's temporaries. The
+    /// safety conditions of a launch on it must hold at every replay, with any buffers of the same
+    /// lengths.
     ///
     /// # Errors
     /// Those of `record`. On its stream, anything that waits, is an event or is a callback fails.
@@ -45,7 +46,7 @@ impl Stream {
             )));
         }
         let Ready { plan, uses, modules } = graph.ready().map_err(report)?;
-        modules.iter().for_each(|module| module.launchers().insert(self.timeline()));
+        modules.iter().for_each(|module| module.launching_streams().insert(self.timeline()));
         let mut storage = InlineStorage::new();
         let mut accesses = storage.list(uses.len());
         let tracked = uses.iter().filter(|(view, mode)| view.needs_access(*mode, self.timeline()));

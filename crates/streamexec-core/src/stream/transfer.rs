@@ -24,7 +24,7 @@ use crate::tuning::{CHUNK_BYTES, COPIED_BYTES_PER_NS, MIN_DIRECT_UPLOAD_BYTES};
 /// The way that a transfer's bytes take. With the first two the caller waits until it is over, so an
 /// upload takes them only if it can start at once.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Plan {
+enum TransferPath {
     /// The device is given the slice.
     Direct,
     /// Through two small host buffers.
@@ -33,9 +33,10 @@ enum Plan {
     Staged,
 }
 
-impl Plan {
-    /// A device may have the slice only if the wait for its copy is sure to outlast that. It is not
-    /// if the device can be lost, or if a callback's wait for a download can be refused.
+impl TransferPath {
+    /// A device may be given the slice only if the caller is sure to wait until the copy has ended.
+    /// That is not so if the device can be lost, or for a download in a host task, whose wait can
+    /// be refused.
     fn choose(is_upload: bool, bytes: usize, never_lost: bool, is_in_task: bool) -> Self {
         let is_direct = if is_upload { bytes >= MIN_DIRECT_UPLOAD_BYTES } else { !is_in_task };
         match bytes {
@@ -56,8 +57,8 @@ impl Stream {
         self.upload_into(data, &buffer).map(|()| buffer)
     }
 
-    /// Copies `data` to a buffer of the same length. It waits for earlier work for no longer than
-    /// keeping a copy of `data` would take, unless the stream is full.
+    /// Copies `data` to a buffer of the same length. It waits for earlier work no longer than it
+    /// would take to stage a copy of `data`, unless the stream is full.
     ///
     /// # Errors
     /// The lengths differ, or the buffer is mapped or on another device.
@@ -76,14 +77,15 @@ impl Stream {
         if self.recorder().is_some() {
             return self.copy_rows(&staged()?, target, Shape::linear(data.len()));
         }
-        let (plan, timeline) = (self.plan(true, data.len()), self.timeline());
-        if plan != Plan::Staged {
+        let (path, timeline) = (self.path(true, data.len()), self.timeline());
+        if path != TransferPath::Staged {
             // Brief work ahead, such as the last upload, should not cost a pinned copy of it all.
-            let time = if plan == Plan::Chunked { data.len() / COPIED_BYTES_PER_NS } else { 0 };
+            let time =
+                if path == TransferPath::Chunked { data.len() / COPIED_BYTES_PER_NS } else { 0 };
             let deadline = Instant::now() + Duration::from_nanos(time as u64);
             if wait(timeline, timeline.counts.accepted(), Some(deadline)).unwrap_or(false) {
                 // SAFETY: an upload only reads the slice, and this thread has it until the call returns.
-                let ran = unsafe { self.run(plan, NonNull::from(data).cast(), target, None) };
+                let ran = unsafe { self.run(path, NonNull::from(data).cast(), target, None) };
                 // It is refused if the stream or the buffer is no longer idle.
                 if let Ok(outcome) = ran {
                     return outcome;
@@ -108,7 +110,7 @@ impl Stream {
     ///
     /// # Errors
     /// The lengths differ, the buffer is mapped for writing or on another device, or that work
-    /// failed. `data` is then unspecified. A failure on another stream does not stick to this one.
+    /// failed. `data` is then unspecified. A failure on another stream does not fail this one.
     pub fn download_into<T: Pod>(&self, source: &Buffer<T>, data: &mut [T]) -> Result<()> {
         let (source, data): (_, &mut [u8]) = (&source.view, bytemuck::cast_slice_mut(data));
         self.check_lengths::<T>(source.len, data.len())?;
@@ -117,14 +119,14 @@ impl Stream {
         if data.is_empty() {
             return self.synchronize();
         }
-        let (plan, mut writers) = (self.plan(false, data.len()), Points::new());
-        if plan == Plan::Staged {
+        let (path, mut writers) = (self.path(false, data.len()), Points::new());
+        if path == TransferPath::Staged {
             let staging = self.staging(data.len())?;
             self.copy_staged(source, &staging, false, Some(&mut writers))?.check()?;
             data.copy_from_slice(&ReadGuard::new(HostAccess::new(&staging, Mode::Read)?)?);
         } else {
             // SAFETY: this thread alone has the slice until the call returns.
-            unsafe { self.run(plan, NonNull::from(data).cast(), source, Some(&mut writers)) }??;
+            unsafe { self.run(path, NonNull::from(data).cast(), source, Some(&mut writers)) }??;
         }
         // Our copies were ordered after the writers, so those are over.
         writers.iter().try_for_each(|writer| {
@@ -133,9 +135,9 @@ impl Stream {
         })
     }
 
-    fn plan(&self, is_upload: bool, bytes: usize) -> Plan {
+    fn path(&self, is_upload: bool, bytes: usize) -> TransferPath {
         let never_lost = self.executor().status().never_lost;
-        Plan::choose(is_upload, bytes, never_lost, helpers::current_task().is_some())
+        TransferPath::choose(is_upload, bytes, never_lost, helpers::current_task().is_some())
     }
 
     /// Runs a direct or chunked transfer: a download if it has `writers`, and else an upload. After
@@ -145,7 +147,7 @@ impl Stream {
     /// `slice` must be valid for the length of `device`, and for writing in a download.
     unsafe fn run(
         &self,
-        plan: Plan,
+        path: TransferPath,
         slice: NonNull<u8>,
         device: &View,
         writers: Option<&mut Points>,
@@ -153,9 +155,9 @@ impl Stream {
         let is_upload = writers.is_none();
         let (host, own) = (Some(Place::Host(HostPointer(slice))), place(device, self.executor()));
         let mode = if is_upload { Mode::Replace } else { Mode::Read };
-        let (work, _slice_loan) = match plan {
-            Plan::Chunked => {
-                // SAFETY: the caller's promise lasts longer than the loan.
+        let (work, _borrowed_slice) = match path {
+            TransferPath::Chunked => {
+                // SAFETY: the caller's promise lasts longer than the `BorrowedSlice`.
                 unsafe { self.in_chunks(slice, device, mode) }.map(|(work, it)| (work, Some(it)))?
             }
             _ if is_upload => (Work::linear_copy(host, own, device.len), None),

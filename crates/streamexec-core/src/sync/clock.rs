@@ -1,4 +1,4 @@
-//! The time that core's own timeouts go by, and the way to sleep until one.
+//! The clock of core's own timeouts, and a signal to sleep on until a deadline.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 /// A thread takes a lock only while all that it holds come earlier in this list.
 pub(crate) mod rank {
-    /// A platform's state. That of its parts is taken under it.
+    /// A platform's state. That of its sub-devices' platforms is locked under it.
     pub const PLATFORM: u8 = 0;
     /// A transfer in chunks, for as long as it uses its caller's slice.
     pub const TRANSFER: u8 = 1;
@@ -20,10 +20,10 @@ pub(crate) mod rank {
     /// A command holds several. It waits for them only in the order of their addresses.
     pub const TRACKER: u8 = 6;
     pub const POOL: u8 = 7;
-    pub const AUDIENCE: u8 = 8;
+    pub const LISTENERS: u8 = 8;
     pub const TRACER: u8 = 9;
     pub const TIMELINE: u8 = 10;
-    /// Any lock under which a thread does no more than give the helpers a job.
+    /// Any lock under which a thread does no more than give the helper threads a job.
     pub const LEAF: u8 = 11;
     pub const HELPERS: u8 = 12;
 }

@@ -1,4 +1,4 @@
-//! Sets a device's clock to the host's.
+//! Converts a device's event times to the host's clock.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,8 +28,8 @@ impl Anchor {
         self.1.elapsed() > CLOCK_SYNC_INTERVAL
     }
 
-    /// Both events must be complete.
-    pub fn place(&self, start: &dyn Event, end: &dyn Event) -> Option<Range<Instant>> {
+    /// The two events' times on the host's clock. Both must be complete.
+    pub fn host_times(&self, start: &dyn Event, end: &dyn Event) -> Option<Range<Instant>> {
         let start_time = match start.elapsed_since(&*self.0).ok()? {
             Duration::ZERO => self.1.checked_sub(self.0.elapsed_since(start).ok()?)?,
             after => self.1.checked_add(after)?,

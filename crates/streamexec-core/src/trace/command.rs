@@ -64,7 +64,7 @@ pub struct CommandTrace {
     pub bytes: u64,
     /// A launch's groups along each axis. Zeros for any other command.
     pub groups: [u32; 3],
-    /// The members of each of those.
+    /// A launch's threads per group along each axis.
     pub members: [u32; 3],
     /// The ranges that it is in, from the outermost.
     pub ranges: Vec<NamedRange>,
@@ -74,15 +74,16 @@ pub struct CommandTrace {
     pub waits: Vec<CommandId>,
     /// When the device was given it.
     pub submitted: Instant,
-    /// When it ran by the device's clock, set to the host's. A device without `timing` gives none.
+    /// When it ran, measured on the device and converted to the host's clock. A device without
+    /// `timing` gives none.
     pub ran: Option<Range<Instant>>,
     /// It failed, or was skipped behind a failure that was not yet known.
     pub failed: bool,
     /// The bytes of the device's buffers, when a command was last submitted before it started.
     pub live_bytes: u64,
-    /// Those, and the bytes that the pool had cached.
+    /// `live_bytes` plus the bytes that the pool had cached.
     pub reserved_bytes: u64,
-    /// How many of the device's commands before it no listener was told of, since too many were
-    /// already waiting to finish or to be told.
+    /// How many of the device's commands before it were dropped from the trace, since too many were
+    /// already waiting to finish or to be delivered.
     pub missed: u64,
 }

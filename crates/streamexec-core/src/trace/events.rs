@@ -1,6 +1,6 @@
 //! Commands as events of the Chrome trace format, which Perfetto opens.
 //!
-//! A device is a process there, and a stream is a thread.
+//! A device is a process there, and a stream is a thread, which is drawn as one track.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt::Write;
@@ -11,41 +11,41 @@ use serde_json::Value;
 
 use super::command::{CommandKind, CommandTrace};
 
-/// How many commands, lanes and unfinished arrows are remembered.
-const MEMORY: usize = 1 << 16;
-/// The ends of open ranges are written again with every batch, so few lanes keep theirs open.
-const MAX_OPEN_LANES: usize = 1 << 10;
+/// How many commands, tracks and unfinished arrows are remembered.
+const MAX_REMEMBERED: usize = 1 << 16;
+/// The ends of open ranges are written again with every batch, so few tracks keep theirs open.
+const MAX_OPEN_TRACKS: usize = 1 << 10;
 
 /// Where a command was drawn: its process, its thread, and a time within it in nanoseconds.
 #[derive(Clone, Copy)]
-struct Spot(usize, u64, u64);
+struct Position(usize, u64, u64);
 
 pub(super) struct Events {
     start: Instant,
     /// Each device's process, and the memory that it was last drawn with.
     devices: HashMap<(Arc<str>, usize), (usize, [u64; 2])>,
     /// Each stream's name as it was last written, and where its last command ended.
-    lanes: BTreeMap<u64, (Option<Arc<str>>, u64)>,
-    /// By lane, while it has any.
+    tracks: BTreeMap<u64, (Option<Arc<str>>, u64)>,
+    /// By track, while it has any.
     open: BTreeMap<u64, OpenRanges>,
     /// By stream and number.
-    drawn: HashMap<(u64, u64), Spot>,
+    drawn: HashMap<(u64, u64), Position>,
     by_age: VecDeque<(u64, u64)>,
     /// The heads of arrows whose tails have not been drawn, by what they wait for.
-    unfinished: BTreeMap<(u64, u64), Vec<Spot>>,
+    unfinished: BTreeMap<(u64, u64), Vec<Position>>,
     arrows: u64,
 }
 
-/// The ranges of a lane's last command, which its next may be in too.
+/// The ranges of a track's last command, which its next may be in too.
 struct OpenRanges {
     ids: Vec<u64>,
-    end: Spot,
+    end: Position,
 }
 
 impl OpenRanges {
-    /// Ends all but so many of the outermost.
+    /// Ends all but the `kept` outermost ranges.
     fn end_after(&self, kept: usize, out: &mut String) {
-        let Spot(pid, tid, end) = self.end;
+        let Position(pid, tid, end) = self.end;
         for _ in kept..self.ids.len() {
             _ = write!(
                 out,
@@ -67,8 +67,8 @@ impl std::fmt::Display for Micros {
 
 impl Events {
     pub fn new() -> Self {
-        let (devices, lanes, open, drawn, by_age, unfinished, arrows) = Default::default();
-        Self { start: Instant::now(), devices, lanes, open, drawn, by_age, unfinished, arrows }
+        let (devices, tracks, open, drawn, by_age, unfinished, arrows) = Default::default();
+        Self { start: Instant::now(), devices, tracks, open, drawn, by_age, unfinished, arrows }
     }
 
     fn nanoseconds(&self, time: Instant) -> u64 {
@@ -80,26 +80,27 @@ impl Events {
         let ran = command.ran.clone().unwrap_or(command.submitted..command.submitted);
         let [start, end] = [ran.start, ran.end].map(|time| self.nanoseconds(time));
         let (pid, tid) = (self.device(command, out), command.stream + 1);
-        let is_new = !self.lanes.contains_key(&tid);
-        if is_new && self.lanes.len() >= MEMORY {
-            self.lanes.pop_first();
+        let is_new = !self.tracks.contains_key(&tid);
+        if is_new && self.tracks.len() >= MAX_REMEMBERED {
+            self.tracks.pop_first();
         }
-        let (name, free_from) = self.lanes.entry(tid).or_default();
+        let (name, free_from) = self.tracks.entry(tid).or_default();
         if is_new || *name != command.stream_name {
             name.clone_from(&command.stream_name);
             let shown = name.as_deref().map_or(format!("stream {}", command.stream), Into::into);
             write_name("thread_name", pid, tid, shown, out);
         }
-        // Setting the clocks anew can move a command a little, and Perfetto drops those that overlap.
+        // Synchronising the clocks again can move a command a little, and Perfetto drops those that
+        // overlap.
         let (start, length) = (start.max(*free_from), (end - start).max(2));
         *free_from = start + length;
-        self.move_into_ranges(command, Spot(pid, tid, start), length, out);
+        self.move_into_ranges(command, Position(pid, tid, start), length, out);
 
         let CommandTrace { kind, sequence, bytes, replayed, failed, missed, .. } = command;
         let (name, ts, dur) = (Value::from(&*command.name), Micros(start), Micros(length));
         _ = write!(out, r#",{}{{"ph":"X","pid":{pid},"tid":{tid},"ts":{ts},"dur":{dur},"#, '\n');
         _ = write!(out, r#""name":{name},"cat":"{kind:?}","args":{{"sequence":{sequence}"#);
-        for (key, value, is_news) in [
+        for (key, value, is_shown) in [
             (
                 "bytes",
                 bytes as &dyn std::fmt::Display,
@@ -109,7 +110,7 @@ impl Events {
             ("failed", failed, *failed),
             ("missed before", missed, *missed > 0),
         ] {
-            if is_news {
+            if is_shown {
                 _ = write!(out, r#","{key}":{value}"#);
             }
         }
@@ -117,14 +118,20 @@ impl Events {
             _ = write!(out, r#","groups":{:?},"members":{:?}"#, command.groups, command.members);
         }
         out.push_str("}}");
-        self.connect(command, Spot(pid, tid, start + 1), Spot(pid, tid, start + length - 1), out);
+        self.connect(
+            command,
+            Position(pid, tid, start + 1),
+            Position(pid, tid, start + length - 1),
+            out,
+        );
     }
 
-    /// Ends the lane's ranges that the command is not in, and begins those that it is the first in.
+    /// Ends the track's ranges that the command is not in, and begins those that it is the first
+    /// in.
     fn move_into_ranges(
         &mut self,
         command: &CommandTrace,
-        Spot(pid, tid, start): Spot,
+        Position(pid, tid, start): Position,
         length: u64,
         out: &mut String,
     ) {
@@ -142,9 +149,9 @@ impl Events {
             );
         }
         if !ids.is_empty() {
-            self.open.insert(tid, OpenRanges { ids, end: Spot(pid, tid, start + length) });
+            self.open.insert(tid, OpenRanges { ids, end: Position(pid, tid, start + length) });
         }
-        if self.open.len() > MAX_OPEN_LANES {
+        if self.open.len() > MAX_OPEN_TRACKS {
             self.open.pop_first().inspect(|(_, oldest)| oldest.end_after(0, out));
         }
     }
@@ -179,7 +186,13 @@ impl Events {
     }
 
     /// Draws the arrows that end at a command's head, and those that were waiting for its tail.
-    fn connect(&mut self, command: &CommandTrace, head: Spot, tail: Spot, out: &mut String) {
+    fn connect(
+        &mut self,
+        command: &CommandTrace,
+        head: Position,
+        tail: Position,
+        out: &mut String,
+    ) {
         for awaited in command.waits.iter().map(|id| (id.stream, id.sequence)) {
             match self.drawn.get(&awaited) {
                 Some(from) => self.arrow(*from, head, out),
@@ -193,17 +206,17 @@ impl Events {
         if self.drawn.insert(own, tail).is_none() {
             self.by_age.push_back(own);
         }
-        if self.by_age.len() > MEMORY {
+        if self.by_age.len() > MAX_REMEMBERED {
             self.by_age.pop_front().and_then(|oldest| self.drawn.remove(&oldest));
         }
-        if self.unfinished.len() > MEMORY {
+        if self.unfinished.len() > MAX_REMEMBERED {
             self.unfinished.clear();
         }
     }
 
-    fn arrow(&mut self, from: Spot, to: Spot, out: &mut String) {
+    fn arrow(&mut self, from: Position, to: Position, out: &mut String) {
         self.arrows += 1;
-        for (phase, Spot(pid, tid, time)) in [(r#""s""#, from), (r#""f","bp":"e""#, to)] {
+        for (phase, Position(pid, tid, time)) in [(r#""s""#, from), (r#""f","bp":"e""#, to)] {
             let (id, ts) = (self.arrows, Micros(time));
             _ = write!(out, r#",{}{{"ph":{phase},"pid":{pid},"tid":{tid},"ts":{ts},"#, '\n');
             _ = write!(out, r#""id":{id},"name":"wait","cat":"wait"}}"#);

@@ -1,4 +1,4 @@
-//! The timeline that `STREAMEXEC_TRACE` asks for. The file is whole JSON after every write.
+//! The timeline that `STREAMEXEC_TRACE` asks for. The file is valid JSON after every write.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
@@ -9,7 +9,7 @@ use crate::sync::Mutex;
 
 use super::command::CommandTrace;
 use super::events::Events;
-use super::listeners::Audience;
+use super::listeners::ListenerRegistry;
 use super::subscription::Sink;
 use super::tracer::Tracer;
 use crate::error::{Error, ErrorKind, Result};
@@ -18,17 +18,17 @@ const START: &str =
     r#"{"displayTimeUnit":"ns","traceEvents":[{"ph":"M","pid":0,"name":"streamexec","args":{}}"#;
 const END: &str = "\n]}\n";
 
-static AUDIENCE: LazyLock<Result<Option<(Audience, Sink)>>> = LazyLock::new(open);
+static FILE_LISTENER: LazyLock<Result<Option<(ListenerRegistry, Sink)>>> = LazyLock::new(open);
 
-/// Has the file hear a device, if there is to be one.
+/// Adds a device's commands to the trace file, if one was asked for.
 pub(crate) fn add_device(tracer: &Arc<Tracer>) -> Result<()> {
-    if let Some((audience, _)) = AUDIENCE.as_ref().map_err(Clone::clone)? {
-        audience.add_device(tracer);
+    if let Some((listeners, _)) = FILE_LISTENER.as_ref().map_err(Clone::clone)? {
+        listeners.add_device(tracer);
         // For each device, so that this runs before whatever its driver has registered.
         #[cfg(unix)]
         {
             extern "C" fn at_exit() {
-                AUDIENCE.iter().flatten().for_each(|(audience, sink)| audience.flush(sink));
+                FILE_LISTENER.iter().flatten().for_each(|(listeners, sink)| listeners.flush(sink));
             }
             // SAFETY: the handler catches its listener's panics.
             unsafe { libc::atexit(at_exit) };
@@ -37,7 +37,7 @@ pub(crate) fn add_device(tracer: &Arc<Tracer>) -> Result<()> {
     Ok(())
 }
 
-fn open() -> Result<Option<(Audience, Sink)>> {
+fn open() -> Result<Option<(ListenerRegistry, Sink)>> {
     let Some(path) = crate::text::env_var("STREAMEXEC_TRACE") else {
         return Ok(None);
     };
@@ -49,7 +49,8 @@ fn open() -> Result<Option<(Audience, Sink)>> {
         let cause = format!("the timeline {} cannot be written: {error}", path.display());
         Error::new(ErrorKind::InvalidArgument, cause).with_fix("change or unset STREAMEXEC_TRACE")
     })?;
-    let (writer, audience) = (Mutex::<_>::new((Some(file), Events::new())), Audience::default());
+    let (writer, listeners) =
+        (Mutex::<_>::new((Some(file), Events::new())), ListenerRegistry::default());
     let write = move |commands: &[CommandTrace]| {
         let ((file, events), mut text) = (&mut *writer.lock(), String::new());
         commands.iter().for_each(|command| events.write(command, &mut text));
@@ -59,13 +60,14 @@ fn open() -> Result<Option<(Audience, Sink)>> {
         }
     };
     let sink: Sink = Arc::new(write);
-    audience.add_sink(&sink);
-    Ok(Some((audience, sink)))
+    listeners.add_sink(&sink);
+    Ok(Some((listeners, sink)))
 }
 
-/// Writes over the file's end, and ends it again, with `ends` before the last brackets. The text has
-/// those of the last write, or they are among the new ones, so the file never shrinks. A full disk
-/// leaves it as it was, but for those.
+/// Overwrites the file's trailer with `text` and a new trailer: `ends`, the events that close the
+/// open ranges, and then the last brackets. Each end event of the previous trailer is in `text` or
+/// in `ends` again, so the file never shrinks. A full disk leaves the file as it was, except that
+/// it loses those end events.
 fn append(file: &mut File, text: String, ends: &str) -> io::Result<()> {
     let start = file.stream_position()?;
     if let Err(error) = file.write_all((text + ends + END).as_bytes()) {

@@ -1,4 +1,4 @@
-//! Joins listeners to the devices that they hear.
+//! Connects listeners to the devices whose commands they receive.
 
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -11,11 +11,12 @@ use super::tracer::Tracer;
 use crate::error::Result;
 use crate::fork;
 
-/// Some listeners and some devices. Each of those hears each of these, whichever came first.
+/// A set of listeners and a set of devices. Each listener receives the commands of each device,
+/// whichever of the two was added first.
 #[derive(Default)]
-pub(crate) struct Audience(Mutex<(Vec<Sink>, Vec<Weak<Tracer>>), { rank::AUDIENCE }>);
+pub(crate) struct ListenerRegistry(Mutex<(Vec<Sink>, Vec<Weak<Tracer>>), { rank::LISTENERS }>);
 
-impl Audience {
+impl ListenerRegistry {
     pub fn add_device(&self, tracer: &Arc<Tracer>) {
         let (sinks, tracers) = &mut *self.0.lock();
         sinks.iter().for_each(|sink| tracer.add_sink(sink));
@@ -36,7 +37,7 @@ impl Audience {
         fork::check()?;
         let sink: Sink = Arc::new(move |traces| traces.iter().for_each(&each));
         self.add_sink(&sink);
-        Ok(Listener { audience: self, sink })
+        Ok(Listener { listeners: self, sink })
     }
 
     fn tracers(&self) -> Vec<Arc<Tracer>> {
@@ -50,11 +51,11 @@ impl Audience {
     }
 }
 
-/// Keeps a closure hearing of finished commands, until it is dropped.
+/// Keeps a closure subscribed to finished commands, until this is dropped.
 ///
-/// The closure runs on a helper thread every 50 ms, or in [`flush`](Self::flush). It hears a stream's
-/// commands in their order, and may use this library. Dropping this flushes it. Unless a listener
-/// or a callback drops it, the closure has then run for the last time.
+/// The closure runs on a helper thread every 50 ms, or in [`flush`](Self::flush). It receives a
+/// stream's commands in their order, and may use this library. Dropping this flushes it. Unless a
+/// listener or a callback drops it, the closure has then run for the last time.
 ///
 /// ```
 /// let executor = streamexec::open("host")?;
@@ -66,23 +67,23 @@ impl Audience {
 /// ```
 #[must_use = "a listener is removed when it is dropped"]
 pub struct Listener {
-    audience: Arc<Audience>,
+    listeners: Arc<ListenerRegistry>,
     sink: Sink,
 }
 
 impl Listener {
-    /// Has it hear now of all commands that have finished. Within a listener, this does nothing.
+    /// Delivers all finished commands to the closure now. Within a listener, this does nothing.
     /// Within a callback it does not wait for a listener that is running, which may be waiting for it.
     pub fn flush(&self) {
-        self.audience.flush(&self.sink);
+        self.listeners.flush(&self.sink);
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         if !fork::in_child() {
-            self.audience.0.lock().0.retain(|other| !Arc::ptr_eq(other, &self.sink));
-            self.audience.tracers().iter().for_each(|tracer| tracer.remove_sink(&self.sink));
+            self.listeners.0.lock().0.retain(|other| !Arc::ptr_eq(other, &self.sink));
+            self.listeners.tracers().iter().for_each(|tracer| tracer.remove_sink(&self.sink));
         }
     }
 }

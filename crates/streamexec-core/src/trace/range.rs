@@ -60,7 +60,7 @@ impl Drop for RangeGuard {
     }
 }
 
-/// Those that this thread has open on a timeline or a recorder, from the outermost.
+/// The ranges that this thread has open on a timeline or a recorder, from the outermost.
 pub(crate) fn open_on<T>(owner: &T) -> Vec<NamedRange> {
     let is_own = |(other, _): &&(usize, NamedRange)| *other == std::ptr::from_ref(owner).addr();
     let own = |open: &RefCell<Vec<_>>| {
@@ -75,7 +75,8 @@ pub(crate) fn open_on<T>(owner: &T) -> Vec<NamedRange> {
 pub(crate) struct PendingRanges(Mutex<VecDeque<(u64, Vec<NamedRange>)>>);
 
 impl PendingRanges {
-    /// The count of a refused command is given again. Those up to `submitted` are past tracing.
+    /// The count of a refused command is reused, so this may replace an entry. Commands up to
+    /// `submitted` no longer need theirs.
     pub fn note(&self, count: u64, ranges: Vec<NamedRange>, submitted: u64) {
         let mut all = self.0.lock();
         all.pop_back_if(|(other, _)| *other == count);

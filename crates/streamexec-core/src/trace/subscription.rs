@@ -1,4 +1,4 @@
-//! Tells one listener of one device's commands, in order and with no lock held.
+//! Delivers one device's commands to one listener, in order and with no lock held.
 //!
 //! Each has an inbox of its own, so a listener that waits holds up no other.
 
@@ -26,9 +26,9 @@ pub(super) struct Subscription {
 #[derive(Default)]
 struct State {
     inbox: Vec<CommandTrace>,
-    /// How many batches have been received, and how many of those the sink has heard.
+    /// How many batches have been received, and how many of those the sink has been given.
     received: u64,
-    heard: u64,
+    delivered: u64,
     is_running: bool,
 }
 
@@ -46,7 +46,7 @@ impl Subscription {
         Arc::ptr_eq(&self.sink, sink)
     }
 
-    /// Has a helper tell the sink of these.
+    /// Queues the traces, for a helper thread to deliver to the sink.
     pub fn receive(self: &Arc<Self>, traces: &[CommandTrace]) {
         let mut state = self.state.lock();
         let is_behind = state.inbox.len() >= MAX_PENDING_TRACES;
@@ -55,30 +55,30 @@ impl Subscription {
             state.inbox.push(CommandTrace { missed: trace.missed + missed, ..trace.clone() });
         }
         state.received += u64::from(!traces.is_empty());
-        self.call_helper(&state);
+        self.schedule_delivery(&state);
     }
 
-    fn call_helper(self: &Arc<Self>, state: &State) {
-        if !state.is_running && state.heard < state.received {
+    fn schedule_delivery(self: &Arc<Self>, state: &State) {
+        if !state.is_running && state.delivered < state.received {
             // A job must not keep the sink once its listener has been dropped.
             let own = Arc::downgrade(self);
-            helpers::run(Box::new(move || _ = own.upgrade().inspect(|own| own.tell(false))));
+            helpers::run(Box::new(move || _ = own.upgrade().inspect(|own| own.deliver(false))));
         }
     }
 
-    /// Has the sink hear all that has been received. A running sink may be waiting for a callback or
-    /// for another listener, so neither waits for it: it hears the rest when it has returned.
+    /// Delivers all that has been received. A running sink may be waiting for a callback or
+    /// for another listener, so neither waits for it: it gets the rest when it has returned.
     pub fn flush(self: &Arc<Self>) {
-        self.tell(!is_listening() && helpers::current_task().is_none());
+        self.deliver(!is_listening() && helpers::current_task().is_none());
     }
 
-    fn tell(self: &Arc<Self>, may_wait: bool) {
+    fn deliver(self: &Arc<Self>, may_wait: bool) {
         let mut state = self.state.lock();
         let goal = state.received;
-        while state.is_running && may_wait && state.heard < goal {
+        while state.is_running && may_wait && state.delivered < goal {
             self.has_returned.wait(&mut state, None);
         }
-        if state.is_running || state.heard >= goal {
+        if state.is_running || state.delivered >= goal {
             return;
         }
         let (traces, received) = (std::mem::take(&mut state.inbox), state.received);
@@ -90,11 +90,11 @@ impl Subscription {
             }
             IS_LISTENING.set(was_listening);
         });
-        (state.is_running, state.heard) = (false, received);
+        (state.is_running, state.delivered) = (false, received);
         self.has_returned.notify_all();
-        if state.heard < state.received {
+        if state.delivered < state.received {
             let own = self.clone();
-            helpers::run(Box::new(move || own.tell(false)));
+            helpers::run(Box::new(move || own.deliver(false)));
         }
     }
 }

@@ -59,7 +59,7 @@ impl Tracer {
         self.is_on.store(true, Relaxed);
     }
 
-    /// Has the sink hear of all that has finished.
+    /// Delivers all finished commands to the sink.
     pub fn flush(&self, sink: &Sink) {
         if !is_listening() {
             let own = self.collect().into_iter().find(|it| it.is_for(sink));
@@ -77,8 +77,8 @@ impl Tracer {
         own.inspect(|own| own.flush());
     }
 
-    /// When too many wait, this takes the place of its stream's latest, which counts as missed. So
-    /// some later command always tells of those that were missed.
+    /// When too many commands are pending, this one replaces its stream's latest, which counts as
+    /// missed. So some later command always reports those that were missed.
     pub fn push(self: &Arc<Self>, mut pending: Pending) {
         let mut state = self.state.lock();
         let is_full = state.pending >= MAX_PENDING_TRACES;
@@ -93,13 +93,13 @@ impl Tracer {
     fn schedule(self: &Arc<Self>, state: &mut State) {
         if state.pending > 0 && !std::mem::replace(&mut state.is_scheduled, true) {
             let tracer = self.clone();
-            let look = move || {
+            let collect_again = move || {
                 tracer.collect();
                 let mut state = tracer.state.lock();
                 state.is_scheduled = false;
                 tracer.schedule(&mut state);
             };
-            helpers::run_at(Instant::now() + TRACE_INTERVAL, Box::new(look));
+            helpers::run_at(Instant::now() + TRACE_INTERVAL, Box::new(collect_again));
         }
     }
 
@@ -114,7 +114,7 @@ impl Tracer {
                 let Some(next) = queue.pop_front_if(|_| !matches!(reached, Ok(false))) else {
                     break;
                 };
-                finished.push(self.conclude(next, reached.is_ok(), &mut anchor));
+                finished.push(self.finish_trace(next, reached.is_ok(), &mut anchor));
             }
         }
         let mut state = self.state.lock();
@@ -130,7 +130,12 @@ impl Tracer {
         subscriptions
     }
 
-    fn conclude(&self, pending: Pending, ended: bool, anchor: &mut Option<Anchor>) -> CommandTrace {
+    fn finish_trace(
+        &self,
+        pending: Pending,
+        ended: bool,
+        anchor: &mut Option<Anchor>,
+    ) -> CommandTrace {
         let Pending { mut trace, monitor, start, end } = pending;
         trace.failed = !ended || !monitor.admits(trace.sequence);
         if let Some((start, end)) = start.zip(end).filter(|_| ended) {
@@ -138,7 +143,7 @@ impl Tracer {
                 let stream = self.new_stream.get().and_then(|make| make());
                 *anchor = stream.and_then(|stream| Anchor::on(&*stream)).or(anchor.take());
             }
-            trace.ran = anchor.as_ref().and_then(|anchor| anchor.place(&*start, &*end));
+            trace.ran = anchor.as_ref().and_then(|anchor| anchor.host_times(&*start, &*end));
         }
         trace
     }

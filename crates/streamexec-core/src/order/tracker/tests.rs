@@ -78,7 +78,7 @@ fn a_use_follows_what_it_conflicts_with_and_nothing_else() {
             let command = (own, counts[own]);
             if tracker.is_used_only_by(&streams[own]) {
                 assert!(found.iter().all(|it| it.0.0 == own), "seed {seed}");
-                tracker.add_again(&range, mode, &streams[own], counts[own]);
+                tracker.add_from_same_stream(&range, mode, &streams[own], counts[own]);
             } else {
                 tracker.add(&range, mode, &streams[own], counts[own]);
             }

@@ -57,7 +57,8 @@ fn no_request_waits_while_there_is_room_passes_the_limit_or_is_refused_while_a_f
             [(); 4].map(|()| rng.usize(..3) * rng.usize(..20 << 20));
         let attempt = Attempt {
             polled: [Polled::None, Polled::Some, Polled::All][rng.usize(..3)],
-            driver: [Driver::NotAsked, Driver::Full, Driver::WasFull][rng.usize(..3)],
+            driver: [DriverStatus::NotAsked, DriverStatus::Full, DriverStatus::WasFull]
+                [rng.usize(..3)],
             has_given_up: rng.bool(),
         };
         let (size, limit, reserved) =
@@ -77,8 +78,8 @@ fn no_request_waits_while_there_is_room_passes_the_limit_or_is_refused_while_a_f
             is_rising: rng.bool(),
             ..Snapshot::default()
         };
-        let has_room =
-            reserved - releasable + releasing + size <= limit && attempt.driver != Driver::Full;
+        let has_room = reserved - releasable + releasing + size <= limit
+            && attempt.driver != DriverStatus::Full;
         match decide(&pool) {
             Step::Grow { size, total, .. } => {
                 assert!(reserved - total.min(releasable) + releasing + size <= limit, "{pool:?}")

@@ -2,11 +2,11 @@
 
 use super::flow::{Access, Flow, Scope};
 use super::tree::{COMPOUND_LITERAL, Expression, Id, Reduction, Shape};
-use super::value::{Cause, Sum, TURN, Value, symbol};
+use super::value::{Affine, Cause, ITERATION, Value, symbol};
 
 /// What an expression names.
 enum Place {
-    /// A member's own variable, or a part of it. `left` subscripts would still fit.
+    /// A thread's own variable, or a part of it. `left` subscripts would still fit.
     Private {
         id: Id,
         at: usize,
@@ -14,7 +14,7 @@ enum Place {
         left: usize,
     },
     Memory(Value),
-    /// The turn's own element of a tile.
+    /// The iteration's own element of a tile.
     Tile,
     /// It has a value and no address.
     None(Value),
@@ -45,10 +45,10 @@ impl<'a> Flow<'a> {
         self.budget.spend(1)?;
         Some(match expression {
             Expression::Integer(value) | Expression::Literal { value, .. } => {
-                Value::of(Sum::integer(*value))
+                Value::of(Affine::integer(*value))
             }
             Expression::Other("sizeof") => Value::of(self.unknown()),
-            Expression::Other(text) => Value::of(Sum::of(symbol(text))),
+            Expression::Other(text) => Value::of(Affine::of(symbol(text))),
             Expression::Variable(..)
             | Expression::Index(..)
             | Expression::Field(..)
@@ -72,21 +72,21 @@ impl<'a> Flow<'a> {
                 self.evaluate(left).and_then(|_| self.evaluate(right))?
             }
             Expression::Binary(operator @ ("&&" | "||"), left, right) => {
-                let is_certain = *operator == "&&" && self.skips_one_turn(left);
+                let is_certain = *operator == "&&" && self.skips_first_iteration(left);
                 let left = self.evaluate(left)?;
                 left.combine(operator, &self.evaluate_if(&left, is_certain, right)?)
             }
             Expression::Binary(operator, left, right) => {
                 self.evaluate(left)?.combine(operator, &self.evaluate(right)?)
             }
-            Expression::Choice(test, yes, no) => {
-                let (is_certain, test) = (self.skips_one_turn(test), self.evaluate(test)?);
+            Expression::Ternary(test, yes, no) => {
+                let (is_certain, test) = (self.skips_first_iteration(test), self.evaluate(test)?);
                 let either = self
                     .evaluate_if(&test, is_certain, yes)?
                     .combine(":", &self.evaluate_if(&test, false, no)?);
-                // A test may pick the value that is right for this member, as a cache's does.
+                // A test may pick the value that is right for this thread, as a cache's does.
                 let of_test =
-                    test.divergence.filter(|(cause, _)| *cause != Cause::SetInEarlierTurn);
+                    test.divergence.filter(|(cause, _)| *cause != Cause::SetInEarlierIteration);
                 Value { divergence: either.divergence.or(of_test), ..test.combine("?", &either) }
             }
             Expression::Call(name, arguments) => self.call(name, arguments)?,
@@ -108,20 +108,20 @@ impl<'a> Flow<'a> {
         self.pass.needs_order |=
             is_atomic || name == COMPOUND_LITERAL || self.simple_helpers.get(name) == Some(&false);
         if name == COMPOUND_LITERAL && self.scope == Scope::Group {
-            // It is memory of the member's own, with no name.
+            // It is memory of the thread's own, with no name.
             self.escaped.insert(0);
         }
-        let (mut result, mut memory) = (Value::of(Sum::of(symbol(name))), None);
+        let (mut result, mut memory) = (Value::of(Affine::of(symbol(name))), None);
         for argument in arguments {
             let argument = self.evaluate(argument)?;
             if is_atomic && argument.memory.is_some() {
-                self.check_after_all(&argument.sum, self.at);
+                self.check_after_all(&argument.affine, self.at);
             }
             if self.scope == Scope::For
                 && argument.memory.is_some()
                 && self.simple_helpers.contains_key(name)
             {
-                // The helper may read any element.
+                // The `HELPER` function may read any element.
                 self.pass.loads.push(Access {
                     address: argument.through(name),
                     is_certain: false,
@@ -131,14 +131,14 @@ impl<'a> Flow<'a> {
             (result, memory) = (result.combine("()", &argument), argument.memory);
         }
         if is_atomic {
-            result = Value { varies_otherwise: true, ..Value::of(self.unknown()) };
+            result = Value { varies_non_affinely: true, ..Value::of(self.unknown()) };
         }
         Some(Value { memory: memory.filter(|_| name == "(*)"), ..result })
     }
 
     fn escape(&mut self, id: Id) -> Value {
         self.escaped.insert(id);
-        Value { varies_otherwise: true, ..Value::of(self.unknown()) }
+        Value { varies_non_affinely: true, ..Value::of(self.unknown()) }
     }
 
     fn place(&mut self, expression: &'a Expression<'a>) -> Option<Place> {
@@ -174,9 +174,13 @@ impl<'a> Flow<'a> {
                 }
                 // Each field is an array of its own.
                 Place::Memory(address) => {
-                    let field = Sum::of(symbol(name));
+                    let field = Affine::of(symbol(name));
                     let memory = address.memory.map(|memory| symbol((memory, name)));
-                    Place::Memory(Value { sum: address.sum.plus(1, &field), memory, ..address })
+                    Place::Memory(Value {
+                        affine: address.affine.plus(1, &field),
+                        memory,
+                        ..address
+                    })
                 }
                 Place::None(value) => Place::None(value.through(name)),
                 Place::Tile => Place::Tile,
@@ -189,20 +193,20 @@ impl<'a> Flow<'a> {
     fn read(&mut self, place: &Place) -> Value {
         match place {
             Place::None(value) => value.clone(),
-            Place::Tile => Value { varies_otherwise: true, ..Value::of(self.unknown()) },
+            Place::Tile => Value { varies_non_affinely: true, ..Value::of(self.unknown()) },
             Place::Private { id, left, .. } if *left > 0 || self.escaped.contains(id) => {
                 self.escape(*id)
             }
             Place::Private { id, at, index, .. } => {
                 let mut value = self.values[*id].clone();
-                value.parts |= self.part(*id);
+                value.accumulator_mask |= self.accumulator_bit(*id);
                 self.pass.reads_of_sum += isize::from(self.pass.reduces(*id, Reduction::Sum));
                 if let Some(index) = index {
-                    // A member has the same turns in each loop, so it may find what it wrote.
-                    let is_own =
-                        index.varies() && self.strides.contains(&(*id, index.sum.factor(TURN)));
+                    // A thread has the same iterations in each loop, so it may find what it wrote.
+                    let is_own = index.varies()
+                        && self.strides.contains(&(*id, index.affine.factor(ITERATION)));
                     value.divergence.take_if(|(cause, _)| is_own && *cause == Cause::SetInFor);
-                    value = Value { sum: self.unknown(), ..value.combine("[]", index) };
+                    value = Value { affine: self.unknown(), ..value.combine("[]", index) };
                 }
                 match (self.scope, value.divergence) {
                     (Scope::Once, Some(found @ (Cause::SetInFor, _)))
@@ -210,11 +214,11 @@ impl<'a> Flow<'a> {
                         self.report_divergence(*at, found);
                     }
                     (_, Some(found @ (Cause::SetInFor, _)))
-                        if *id < self.divided_otherwise_below =>
+                        if *id < self.first_id_in_special_loop =>
                     {
                         self.report_divergence(*at, found);
                     }
-                    // A loop that moves the members' parts on would also reset them.
+                    // A loop that passes the threads' partial sums on would also reset them.
                     (Scope::For, Some(found @ (Cause::SetInFor, of)))
                         if self.totals.contains(&of) =>
                     {
@@ -231,7 +235,7 @@ impl<'a> Flow<'a> {
                     self.pass.loads.push(Access { address: address.clone(), is_certain, at: 0 });
                 }
                 let is_seen_by_all = self.scope == Scope::Group && address.memory.is_some();
-                let loaded_from = is_seen_by_all.then(|| (address.sum.clone(), self.barriers));
+                let loaded_from = is_seen_by_all.then(|| (address.affine.clone(), self.barriers));
                 Value { memory: None, loaded_from, ..address.through("load") }
             }
         }
@@ -246,7 +250,7 @@ impl<'a> Flow<'a> {
     ) -> Option<Value> {
         let (mut new, target) = (self.evaluate(value)?, self.place(place)?);
         let update = operator.strip_suffix('=').filter(|update| !update.is_empty());
-        if let (Place::Private { id, .. }, Some(found @ (Cause::SetInEarlierTurn, other))) =
+        if let (Place::Private { id, .. }, Some(found @ (Cause::SetInEarlierIteration, other))) =
             (&target, new.divergence)
             && self.is_accumulator(*id)
             && other != *id
@@ -276,7 +280,7 @@ impl<'a> Flow<'a> {
             Place::None(_) => self.pass.needs_order = true,
         }
         // `x++` has the old value, and `++x` the new.
-        Some(Value { sum: self.unknown(), varies_otherwise: new.varies(), ..new })
+        Some(Value { affine: self.unknown(), varies_non_affinely: new.varies(), ..new })
     }
 
     fn write(&mut self, id: Id, index: Option<&Value>, mut value: Value, is_update: bool) {
@@ -286,18 +290,19 @@ impl<'a> Flow<'a> {
         if self.scope != Scope::Group && id <= self.pass.first_inner {
             let is_carried = (is_update || value.varies() && !self.guard.varies)
                 && index.is_none()
-                && (value.parts == 0 || self.is_accumulator(id));
-            // A turn that ends by resetting it passes nothing on.
+                && (value.accumulator_mask == 0 || self.is_accumulator(id));
+            // An iteration that ends by resetting it passes nothing on.
             let is_reset = !is_update && !value.varies() && !self.guard.is_uncertain;
             let known = self.pass.written.entry(id).or_default();
             *known = is_carried || *known && !is_reset;
         }
         if let Some(index) = index {
-            self.strides.insert((id, index.sum.factor(TURN)));
-            value.varies_otherwise |= value.varies() || index.varies() || self.values[id].varies();
+            self.strides.insert((id, index.affine.factor(ITERATION)));
+            value.varies_non_affinely |=
+                value.varies() || index.varies() || self.values[id].varies();
             (value.memory, value.loaded_from) = (None, None);
         }
-        value.varies_otherwise |= self.guard.varies;
+        value.varies_non_affinely |= self.guard.varies;
         self.set(id, value);
     }
 
@@ -308,7 +313,7 @@ impl<'a> Flow<'a> {
         update: Option<&str>,
         at: usize,
     ) -> Option<()> {
-        // A member may use what only it knows to decide that it is the one to store.
+        // A thread may use what only it knows to decide that it is the one to store.
         let is_chosen = self.guard.divergence.is_some();
         match value
             .divergence
@@ -319,10 +324,10 @@ impl<'a> Flow<'a> {
             _ => {}
         }
         let is_certain = !self.guard.is_uncertain;
-        let old = symbol(("load", &address.sum));
+        let old = symbol(("load", &address.affine));
         let is_repeatable = match update {
             Some(update) => matches!(update, "|" | "&" | "%"),
-            None => value.sum.factor(old) == 0 || value.sum == Sum::of(old),
+            None => value.affine.factor(old) == 0 || value.affine == Affine::of(old),
         };
         if self.scope == Scope::Group
             && !is_repeatable
@@ -333,18 +338,20 @@ impl<'a> Flow<'a> {
             let message = "every member runs the code outside FOR and ONCE, so each would update this element; put ONCE before it";
             self.report(at, message.into());
         }
-        if self.scope != Scope::Group && is_certain && !address.varies_otherwise {
-            self.overwrite(&address.sum)?;
+        if self.scope != Scope::Group && is_certain && !address.varies_non_affinely {
+            self.overwrite(&address.affine)?;
         }
         match self.scope {
             Scope::Group if address.memory.is_some() && !is_chosen && !self.guard.is_uncertain => {
-                self.stored_by_all.insert(address.sum.clone());
+                self.stored_by_all.insert(address.affine.clone());
             }
-            Scope::Once | Scope::For if update.is_some() => self.check_after_all(&address.sum, at),
+            Scope::Once | Scope::For if update.is_some() => {
+                self.check_after_all(&address.affine, at)
+            }
             _ => {}
         }
         self.note_for_team(&address, Some(at));
-        // The loops that call a helper do not see where it stores.
+        // The loops that call a `HELPER` function do not see where it stores.
         self.pass.needs_order |= !self.function.is_kernel;
         if self.scope == Scope::For {
             self.pass.stores.push(Access { address, is_certain, at });
@@ -352,25 +359,25 @@ impl<'a> Flow<'a> {
         Some(())
     }
 
-    /// For an element that one member updates.
-    fn check_after_all(&mut self, address: &Sum, at: usize) {
+    /// For an element that one thread updates.
+    fn check_after_all(&mut self, address: &Affine, at: usize) {
         if self.stored_by_all.contains(address) {
             let message = "every member sets this element above, and a slow one would undo the update; put ONCE before that";
             self.report(at, message.into());
         }
     }
 
-    /// Marks the variables that members may be loading while this construct stores to `address`.
-    fn overwrite(&mut self, address: &Sum) -> Option<()> {
+    /// Marks the variables that threads may be loading while this construct stores to `address`.
+    fn overwrite(&mut self, address: &Affine) -> Option<()> {
         self.budget.spend(self.values.len() / 16)?;
         let stored = match &self.pass.bounds {
-            Some((first, last)) => [first, last].map(|turn| address.at_turn(turn)),
+            Some((first, last)) => [first, last].map(|iteration| address.at_iteration(iteration)),
             None => [address.clone(), address.clone()],
         };
         let outer = self.pass.first_inner.min(self.values.len());
         for id in 0..outer {
             let value = &self.values[id];
-            let is_hit = |(from, barriers): &(Sum, usize)| {
+            let is_hit = |(from, barriers): &(Affine, usize)| {
                 *barriers == self.barriers && stored.contains(from)
             };
             if value.loaded_from.as_ref().is_some_and(is_hit) {

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::loops::Team;
 use super::tree::{Expression, Function, Id, Reduction, SWITCH, Shape, Statement};
-use super::turns::Team;
-use super::value::{Cause, Divergence, Sum, Value, symbol};
+use super::value::{Affine, Cause, Divergence, Value, symbol};
 use super::{Analysis, Budget, Hazard};
 use crate::source::version::Version;
 
@@ -19,12 +19,12 @@ pub(super) enum Scope {
 /// The conditions that the code is under.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Guard {
-    /// Only some turns may run it.
+    /// Only some iterations may run it.
     pub varies: bool,
-    /// It may run in few turns, or in none.
+    /// It may run in few iterations, or in none.
     pub is_uncertain: bool,
     /// The accumulators that it depends on, as in [`Value::parts`].
-    pub parts: u8,
+    pub accumulator_mask: u8,
     pub divergence: Option<Divergence>,
 }
 
@@ -42,11 +42,11 @@ pub(super) struct Pass {
     pub first_inner: Id,
     pub is_first: bool,
     /// The `FOR`'s first and last index.
-    pub bounds: Option<(Sum, Sum)>,
+    pub bounds: Option<(Affine, Affine)>,
     pub accumulators: Vec<(Id, Reduction)>,
     /// How often a sum is read, other than to add to it.
     pub reads_of_sum: isize,
-    /// The outer variables that it writes, and whether a later turn would depend on that.
+    /// The outer variables that it writes, and whether a later iteration would depend on that.
     pub written: HashMap<Id, bool>,
     pub loads: Vec<Access>,
     pub stores: Vec<Access>,
@@ -63,20 +63,21 @@ pub(super) struct Flow<'a> {
     pub function: &'a Function<'a>,
     pub version: Version,
     pub budget: &'a Budget,
-    /// The helpers that a loop in lanes may call.
+    /// The `HELPER` functions that a loop in lanes may call.
     pub simple_helpers: &'a HashMap<&'a str, bool>,
     /// The private variables that a pointer may reach. Nothing is known of their values.
     pub escaped: HashSet<Id>,
     pub values: Vec<Value>,
     /// Each change to `values`, with what it replaced.
     pub changes: Vec<(Id, Value)>,
-    /// For a private array, the factors of the turn in the indices at which it was written.
+    /// For a private array, the factors of the iteration in the indices at which it was written.
     pub strides: HashSet<(Id, i64)>,
     /// The variables that a `FOR` has added to.
     pub totals: HashSet<Id>,
-    /// Variables with lower ids are declared outside a team, a tile's loop or a loop of lanes. Those
-    /// divide their turns otherwise than a group's `FOR`, so a member does not find what it left.
-    pub divided_otherwise_below: Id,
+    /// Variables with lower ids are declared outside the enclosing `FOR_TEAMS`, tile loop or loop
+    /// of lanes. Those give iterations to other threads than a group's `FOR` does, so a thread does
+    /// not find the values that it left in a `FOR`.
+    pub first_id_in_special_loop: Id,
     /// The `FOR_TEAMS` that the code is in.
     pub team: Option<Team>,
     pub scope: Scope,
@@ -84,8 +85,8 @@ pub(super) struct Flow<'a> {
     /// A `break` or `continue` may have skipped the rest of the innermost loop's body.
     pub has_jumped: bool,
     pub barriers: usize,
-    /// The addresses that every member has stored to since the last barrier.
-    pub stored_by_all: HashSet<Sum>,
+    /// The addresses that every thread has stored to since the last barrier.
+    pub stored_by_all: HashSet<Affine>,
     /// Counts the values that equal no other.
     pub fresh: usize,
     pub pass: Pass,
@@ -102,7 +103,7 @@ pub(super) fn follow(
     found: &mut Analysis,
     budget: &Budget,
 ) -> Option<()> {
-    // A helper that is only declared so far is not simple.
+    // A `HELPER` function that is only declared so far is not simple.
     let mut simple_helpers = HashMap::from_iter(functions.iter().map(|it| (it.name, false)));
     for function in functions {
         let escaped =
@@ -128,7 +129,7 @@ impl<'a> Flow<'a> {
         let values = function.variables.iter().enumerate().map(|(id, variable)| {
             let is_memory =
                 variable.is_shared || id < function.parameters && variable.shape == Shape::Pointer;
-            Value { memory: is_memory.then(|| symbol(id)), ..Value::of(Sum::of(symbol(id))) }
+            Value { memory: is_memory.then(|| symbol(id)), ..Value::of(Affine::of(symbol(id))) }
         });
         let mut flow = Self {
             function,
@@ -140,7 +141,7 @@ impl<'a> Flow<'a> {
             changes: Vec::new(),
             strides: HashSet::new(),
             totals: HashSet::new(),
-            divided_otherwise_below: 0,
+            first_id_in_special_loop: 0,
             team: None,
             scope: Scope::Group,
             guard: Guard::default(),
@@ -170,7 +171,7 @@ impl<'a> Flow<'a> {
                 "each member has its own `{name}`, which holds only what that member's turns of a \
                  FOR left in it; use a FOR_SUM or FOR_MAX for it, or a SHARED array"
             ),
-            Cause::SetInEarlierTurn => format!(
+            Cause::SetInEarlierIteration => format!(
                 "the turns of a FOR must be independent, but `{name}` passes from one to the next; \
                  use a `for` loop in ONCE"
             ),
@@ -191,12 +192,12 @@ impl<'a> Flow<'a> {
     }
 
     /// A value that equals no other.
-    pub fn unknown(&mut self) -> Sum {
+    pub fn unknown(&mut self) -> Affine {
         self.fresh += 1;
-        Sum::of(symbol(("fresh", self.fresh)))
+        Affine::of(symbol(("fresh", self.fresh)))
     }
 
-    /// Undoes the changes since there were so many, and returns the values that they had led to.
+    /// Undoes all but the first `count` changes, and returns the values that they had led to.
     fn undo(&mut self, count: usize) -> Option<HashMap<Id, Value>> {
         self.budget.spend(self.changes.len() - count)?;
         let mut latest = HashMap::new();
@@ -219,14 +220,14 @@ impl<'a> Flow<'a> {
             let [a, b] = [a, b].map(|path| path.get(id).unwrap_or(&self.values[*id]));
             let mut either = a.combine("?", b);
             either.memory = a.memory.filter(|_| a.memory == b.memory);
-            either.varies_otherwise |= varies;
-            // Within a turn, a variable that any path sets counts as scratch.
+            either.varies_non_affinely |= varies;
+            // Within an iteration, a variable that any path sets counts as scratch.
             if self.scope != Scope::Group {
                 either.divergence = a.divergence.and(b.divergence);
             } else if !takes_both {
                 either.divergence = a.divergence;
             }
-            either.sum = self.unknown();
+            either.affine = self.unknown();
             self.set(*id, either);
         }
     }
@@ -237,14 +238,14 @@ impl<'a> Flow<'a> {
         self.guard = Guard {
             varies: outer.varies || test.varies(),
             is_uncertain: outer.is_uncertain || !is_certain,
-            parts: outer.parts | test.parts,
+            accumulator_mask: outer.accumulator_mask | test.accumulator_mask,
             divergence: outer.divergence.or(test.divergence),
         };
         outer
     }
 
-    /// Whether it is a test such as `i > 0`, which only a `FOR`'s first turn can fail.
-    pub fn skips_one_turn(&self, test: &Expression<'_>) -> bool {
+    /// Whether it is a test such as `i > 0`, which only a `FOR`'s first iteration can fail.
+    pub fn skips_first_iteration(&self, test: &Expression<'_>) -> bool {
         use Expression::{Binary, Integer, Variable};
         let index = match test {
             Binary(">" | "!=", index, bound) if matches!(**bound, Integer(0)) => index,
@@ -280,7 +281,7 @@ impl<'a> Flow<'a> {
                 self.diverge(pass.written.into_keys(), Cause::SetInOnce);
                 self.barrier(*at);
             }
-            Statement::For(turns) => self.shared_loop(turns)?,
+            Statement::For(for_loop) => self.shared_loop(for_loop)?,
             Statement::Teams(teams) => self.teams(teams)?,
         }
         Some(())
@@ -302,9 +303,9 @@ impl<'a> Flow<'a> {
         yes: &'a Statement<'a>,
         no: &'a Statement<'a>,
     ) -> Option<()> {
-        let is_certain = self.skips_one_turn(test);
+        let is_certain = self.skips_first_iteration(test);
         let (is_switch, test) = (matches!(test, Expression::Call(SWITCH, _)), self.evaluate(test)?);
-        if let Some(known) = test.sum.as_integer() {
+        if let Some(known) = test.affine.as_integer() {
             // The other branch still has loops to classify, but nothing in it is certain.
             let (taken, other) = if known != 0 { (yes, no) } else { (no, yes) };
             self.budget.spend(self.pass.written.len())?;
@@ -343,8 +344,8 @@ impl<'a> Flow<'a> {
         let counters = counters.into_iter().map(|(id, next)| (id, next.varies()));
         let is_in_for = self.scope == Scope::For;
         for (id, varies) in counters.chain(assigned.iter().map(|id| (*id, is_in_for))) {
-            let (sum, now) = (self.unknown(), self.values[id].clone());
-            self.set(id, Value { sum, varies_otherwise: varies || now.varies(), ..now });
+            let (affine, now) = (self.unknown(), self.values[id].clone());
+            self.set(id, Value { affine, varies_non_affinely: varies || now.varies(), ..now });
         }
         let test = self.evaluate(test)?;
         self.enter(&test, !test.varies());

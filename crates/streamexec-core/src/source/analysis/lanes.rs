@@ -50,7 +50,7 @@ pub(super) fn check<'a>(functions: &'a [Function<'a>]) -> Vec<(&'a str, usize, S
         }
         let uncertain = HashSet::new();
         let mut checker =
-            Checker { function, helpers, writers, uncertain, turns: None, at: function.at };
+            Checker { function, helpers, writers, uncertain, lane_loop: None, at: function.at };
         let mut parameters = function.variables[..function.parameters].iter();
         let checked = parameters.try_for_each(|it| checker.shape(it.shape));
         let (at, message) = checked.and_then(|()| checker.statement(&function.body)).err()?;
@@ -80,7 +80,7 @@ fn writers<'a>(functions: &[Function<'a>]) -> HashSet<&'a str> {
 fn is_key(value: &Expression<'_>) -> bool {
     match value {
         Expression::Call("MAX", all) => all.iter().any(is_key),
-        Expression::Choice(_, yes, no) => is_key(yes) || is_key(no),
+        Expression::Ternary(_, yes, no) => is_key(yes) || is_key(no),
         other => matches!(other, Expression::Call("argmax_key", _)),
     }
 }
@@ -95,7 +95,7 @@ struct Checker<'a> {
     /// number, C has given them that scalar's type. Only `>>` can tell.
     uncertain: HashSet<*const Expression<'a>>,
     /// The loop of lanes that the code is in.
-    turns: Option<&'a For<'a>>,
+    lane_loop: Option<&'a For<'a>>,
     /// Where the latest variable was named.
     at: usize,
 }
@@ -129,7 +129,7 @@ impl<'a> Checker<'a> {
                 let lanes = variable.shape.lanes();
                 self.at = variable.at;
                 self.shape(variable.shape)?;
-                let is_placed = self.turns.is_some() || !self.function.is_kernel;
+                let is_placed = self.lane_loop.is_some() || !self.function.is_kernel;
                 self.require(
                     lanes.is_none() || is_placed,
                     "a vector is declared in a loop of lanes, or in a HELPER",
@@ -152,18 +152,18 @@ impl<'a> Checker<'a> {
                 self.statement(body)
             }
             Statement::Once(_, body) => self.statement(body),
-            Statement::For(turns) if turns.kind == Loop::Product => {
-                let has_effect = self.has_effect(Node::Statement(&turns.body));
-                self.at = turns.at;
+            Statement::For(lane_loop) if lane_loop.kind == Loop::Product => {
+                let has_effect = self.has_effect(Node::Statement(&lane_loop.body));
+                self.at = lane_loop.at;
                 self.require(
                     !has_effect,
                     "TILE_DOT evaluates its operands in any order, so they cannot write anything",
                 )
             }
-            Statement::For(turns) | Statement::Teams(turns) => {
-                let outer = self.turns;
-                self.turns = outer.or((turns.kind == Loop::Lanes).then_some(turns));
-                self.statement(&turns.body).map(|()| self.turns = outer)
+            Statement::For(lane_loop) | Statement::Teams(lane_loop) => {
+                let outer = self.lane_loop;
+                self.lane_loop = outer.or((lane_loop.kind == Loop::Lanes).then_some(lane_loop));
+                self.statement(&lane_loop.body).map(|()| self.lane_loop = outer)
             }
             Statement::Jump { .. } | Statement::Barrier(_) => Ok(()),
         }
@@ -202,7 +202,7 @@ impl<'a> Checker<'a> {
     }
 
     fn is_sum(&self, place: &Expression<'a>) -> bool {
-        let sums = self.turns.iter().flat_map(|turns| &turns.accumulators);
+        let sums = self.lane_loop.iter().flat_map(|lane_loop| &lane_loop.accumulators);
         place.root().is_some_and(|(id, _)| sums.into_iter().any(|(sum, _)| *sum == id))
     }
 
@@ -260,7 +260,7 @@ impl<'a> Checker<'a> {
                 }
                 Ok(result)
             }
-            Expression::Choice(test, yes, no) => {
+            Expression::Ternary(test, yes, no) => {
                 let lanes =
                     self.expect(None, test, "a condition").and_then(|()| self.expression(yes))?;
                 self.expect(lanes, no, "the last operand of ?:")?;
@@ -279,7 +279,10 @@ impl<'a> Checker<'a> {
                 for (at, argument) in arguments.iter().enumerate() {
                     self.expect(parameters.get(at).copied().flatten(), argument, &what)?;
                 }
-                self.require(self.turns.is_none() || !self.writers.contains(name), WRITES_ONLY)?;
+                self.require(
+                    self.lane_loop.is_none() || !self.writers.contains(name),
+                    WRITES_ONLY,
+                )?;
                 let is_pure = built_in(name).is_none()
                     || !name.starts_with("load")
                     || !self.has_effect(Node::Expression(expression));
@@ -355,9 +358,9 @@ impl<'a> Checker<'a> {
             return self.expect(Some(Lanes::F32), value, what).map(|()| None);
         }
         let lanes = self.expression(place)?;
-        if let Some(turns) = self.turns {
+        if let Some(lane_loop) = self.lane_loop {
             let is_own = |(id, subscripts): (usize, _)| {
-                id > turns.index && subscripts <= self.function.variables[id].dimensions
+                id > lane_loop.index && subscripts <= self.function.variables[id].dimensions
             };
             self.require(place.root().is_some_and(is_own), WRITES_ONLY)?;
         }

@@ -1,10 +1,10 @@
 //! Reads portable source for two things that the backend's compiler cannot tell.
 //!
-//! 1. **Which loops may run in SIMD lanes.** A CPU's prelude tells its compiler that the turns of a
-//!    `FOR` are independent. The dialect promises that of buffers, but not of a member's own
+//! 1. **Which loops may run in SIMD lanes.** A CPU's prelude tells its compiler that the iterations
+//!    of a `FOR` are independent. The dialect promises that of buffers, but not of a thread's own
 //!    variables, which lanes would share. A loop is left to that promise only if it is seen to be
-//!    safe. All others run their turns in order.
-//! 2. **Hazards**: code that is right for a group of one member and wrong for a larger one. Only
+//!    safe. All others run their iterations in order.
+//! 2. **Hazards**: code that is right for a group of one thread and wrong for a larger one. Only
 //!    what is seen to be wrong is a hazard. In version 2, so is the misuse of teams and vectors.
 //!
 //! So source that is not understood gets loops in order and no hazards, and still compiles.
@@ -12,6 +12,7 @@
 mod evaluate;
 mod flow;
 mod lanes;
+mod loops;
 mod macros;
 mod numbers;
 mod parse;
@@ -21,7 +22,6 @@ mod teams;
 #[cfg(test)]
 mod tests;
 mod tree;
-mod turns;
 mod value;
 mod words;
 
@@ -41,7 +41,7 @@ const MAX_GUESSES: u32 = 4;
 const STEPS_PER_BYTE: usize = 64;
 const MIN_STEPS: usize = 1 << 20;
 
-/// Each loop's word, and the equally long one with which it runs its turns in order.
+/// Each loop's word, and the equally long one with which it runs its iterations in order.
 const IN_ORDER: [(&str, &str); 6] = [
     ("FOR", "SX_"),
     ("FOR_ALL", "SX_ALL_"),

@@ -59,7 +59,7 @@ impl Number {
                 Some(of(left)?.max(of(right)?.min(Self::Word)))
             }
             Expression::Binary("+" | "-" | "*" | "/" | "%" | "&" | "|" | "^" | "~", a, b)
-            | Expression::Choice(_, a, b) => Some(of(a)?.max(of(b)?)),
+            | Expression::Ternary(_, a, b) => Some(of(a)?.max(of(b)?)),
             _ => None,
         }
     }

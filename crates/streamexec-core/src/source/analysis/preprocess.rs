@@ -91,9 +91,9 @@ fn is_defined(name: &str, macros: &Macros<'_>) -> Option<bool> {
     let may_be = OF_COMPILERS.iter().any(|start| name.starts_with(start))
         || name.starts_with(|c: char| c.is_ascii_lowercase())
         || name.len() > 1 && of_dialect.any(|word| word == name);
-    let is_of_second =
+    let is_in_version_2 =
         || ['(', ' '].iter().any(|next| HEADERS_2.contains(&format!("#define {name}{next}")));
-    let may_be = may_be || macros.has(MACRO) && is_of_second();
+    let may_be = may_be || macros.has(MACRO) && is_in_version_2();
     if macros.has(name) { Some(true) } else { (!may_be).then_some(false) }
 }
 
@@ -130,7 +130,7 @@ fn constant(expression: &Expression<'_>) -> Option<i64> {
         Expression::Binary(operator, left, right) => {
             fold(operator, constant(left)?, constant(right)?)
         }
-        Expression::Choice(test, yes, no) => constant(if constant(test)? != 0 { yes } else { no }),
+        Expression::Ternary(test, yes, no) => constant(if constant(test)? != 0 { yes } else { no }),
         _ => None,
     };
     value.filter(|value| *value >= 0)

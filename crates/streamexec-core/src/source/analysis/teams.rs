@@ -1,5 +1,5 @@
-//! Finds what would be right with one team and wrong with several: turns of a `FOR_TEAMS` that are not
-//! independent, and shared memory that is declared as if each turn had its own.
+//! Finds what would be right with one team and wrong with several: iterations of a `FOR_TEAMS` that
+//! are not independent, and shared memory that is declared as if each iteration had its own.
 
 use std::collections::HashSet;
 
@@ -19,7 +19,7 @@ pub(super) fn check(function: &Function<'_>, budget: &Budget) -> Option<Option<M
     });
     let mut found = nested_shared(function);
     for teams in all {
-        found = found.or(Turn::follow(function, teams, budget)?);
+        found = found.or(TeamIteration::follow(function, teams, budget)?);
     }
     Some(found)
 }
@@ -43,28 +43,28 @@ fn nested_shared(function: &Function<'_>) -> Option<Mistake> {
 /// The conditions that code is under.
 #[derive(Clone, Copy, Default)]
 struct Guard {
-    /// Only some turns may run it.
+    /// Only some iterations may run it.
     varies: bool,
-    /// It may be just one, as after `if (turn == 0)`. A test of bounds lets many through.
+    /// It may be just one, as after `if (iteration == 0)`. A test of bounds lets many through.
     selects: bool,
 }
 
-struct Turn<'a> {
+struct TeamIteration<'a> {
     function: &'a Function<'a>,
-    /// The variables that may differ from one turn to another.
+    /// The variables that may differ from one iteration to another.
     varying: HashSet<Id>,
-    /// The buffers and shared arrays that a turn reads.
+    /// The buffers and shared arrays that an iteration reads.
     read: HashSet<Id>,
-    /// Those that every turn writes at the same place.
+    /// Those that every iteration writes at the same place.
     written_by_all: Vec<(Id, usize)>,
-    /// The first write to a variable of the member's own that is declared outside.
+    /// The first write to a variable of the thread's own that is declared outside.
     outer: Option<(Id, usize)>,
     index: Id,
-    /// All turns but one may have left by now.
+    /// All iterations but one may have left by now.
     is_selected: bool,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> TeamIteration<'a> {
     fn follow(
         function: &'a Function<'a>,
         teams: &For<'a>,
@@ -73,7 +73,7 @@ impl<'a> Turn<'a> {
         let (index, mut size) = (teams.index, 0);
         Node::Statement(&teams.body).visit(&mut |_| size += 1);
         let (varying, read, written_by_all) = ([index].into(), HashSet::new(), Vec::new());
-        let mut turn = Self {
+        let mut iteration = Self {
             function,
             varying,
             read,
@@ -82,22 +82,22 @@ impl<'a> Turn<'a> {
             index,
             is_selected: false,
         };
-        // A loop in the turn can carry a value back to an earlier statement.
+        // A loop in the iteration can carry a value back to an earlier statement.
         let mut known = 0;
-        while known < turn.varying.len() {
+        while known < iteration.varying.len() {
             budget.spend(size)?;
-            (known, turn.is_selected) = (turn.varying.len(), false);
-            turn.written_by_all.clear();
-            turn.statement(&teams.body, Guard::default());
+            (known, iteration.is_selected) = (iteration.varying.len(), false);
+            iteration.written_by_all.clear();
+            iteration.statement(&teams.body, Guard::default());
         }
         let name = |id: Id| function.variables[id].name;
-        let own = turn.outer.map(|(id, at)| {
+        let own = iteration.outer.map(|(id, at)| {
             (at, format!("each team has its own `{}`, so FOR_TEAMS cannot write it; use a variable of the turn", name(id)))
         });
-        let raced = turn
+        let raced = iteration
             .written_by_all
             .iter()
-            .find(|(id, _)| turn.read.contains(id) && !has_one_turn(teams));
+            .find(|(id, _)| iteration.read.contains(id) && !has_one_iteration(teams));
         Some(own.or(raced.map(|(id, at)| {
             let message = format!(
                 "the turns of FOR_TEAMS must be independent, but each uses the same elements of `{}`; \
@@ -136,14 +136,14 @@ impl<'a> Turn<'a> {
                 self.is_selected = is_selected;
             }
             Statement::Once(_, body) => self.statement(body, guard),
-            Statement::For(turns) => {
+            Statement::For(for_loop) => {
                 // Loops with the same start overlap, wherever they end.
                 let (varies, is_selected) =
-                    (self.expression(&turns.begin, guard), self.is_selected);
-                self.expression(&turns.end, guard);
-                self.varying.extend(varies.then_some(turns.index));
-                self.varying.extend(turns.accumulators.iter().map(|(id, _)| id));
-                self.statement(&turns.body, guard);
+                    (self.expression(&for_loop.begin, guard), self.is_selected);
+                self.expression(&for_loop.end, guard);
+                self.varying.extend(varies.then_some(for_loop.index));
+                self.varying.extend(for_loop.accumulators.iter().map(|(id, _)| id));
+                self.statement(&for_loop.body, guard);
                 self.is_selected = is_selected;
             }
             Statement::Jump { .. } => self.is_selected |= guard.selects,
@@ -151,13 +151,13 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Whether it is in a buffer or a shared array, and not a variable of the member's own.
+    /// Whether it is in a buffer or a shared array, and not a variable of the thread's own.
     fn is_in_memory(&self, (id, subscripts): (Id, usize)) -> bool {
         let variable = &self.function.variables[id];
         variable.is_shared || variable.shape == Shape::Pointer && subscripts > variable.dimensions
     }
 
-    /// Gives whether its value may differ among turns.
+    /// Gives whether its value may differ among iterations.
     fn expression(&mut self, expression: &Expression<'_>, guard: Guard) -> bool {
         match expression {
             Expression::Variable(id, _) => {
@@ -193,7 +193,7 @@ impl<'a> Turn<'a> {
                 self.varying.insert(id);
                 true
             }
-            Expression::Choice(test, yes, no) => {
+            Expression::Ternary(test, yes, no) => {
                 let inner = self.under(test, guard);
                 inner.varies | self.expression(yes, inner) | self.expression(no, inner)
             }
@@ -209,7 +209,7 @@ impl<'a> Turn<'a> {
     }
 }
 
-fn has_one_turn(teams: &For<'_>) -> bool {
+fn has_one_iteration(teams: &For<'_>) -> bool {
     use Expression::{Binary, Integer, Other, Variable};
     match (&teams.begin, &teams.end) {
         (Integer(begin), Integer(end)) => end.saturating_sub(*begin) <= 1,

@@ -82,7 +82,7 @@ fn a_loop_that_is_right_for_any_group_may_still_need_order() {
 }
 
 #[test]
-fn one_member_may_keep_a_value_for_itself() {
+fn one_thread_may_keep_a_value_for_itself() {
     for body in [
         "float m; ONCE m = x[1]; float z = 2 * m; ONCE y[0] = z;",
         "float old = x[0]; ONCE x[0] = old + 1;",
@@ -100,7 +100,7 @@ fn one_member_may_keep_a_value_for_itself() {
 }
 
 #[test]
-fn what_is_wrong_for_several_members_is_a_hazard() {
+fn what_is_wrong_for_several_threads_is_a_hazard() {
     for (body, message) in [
         (
             "float c1 = 0; FOR_SUM(float, s, i, 0, n) { s += x[i]; ADD(c, 1); } ONCE y[0] = c1;",

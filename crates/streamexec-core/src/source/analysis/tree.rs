@@ -28,7 +28,7 @@ pub(super) struct Variable<'a> {
     /// Its own type, or that of its elements, where the declaration spells that out.
     pub number: Option<ScalarType>,
     pub dimensions: usize,
-    /// `SHARED` or `static`: the members have one between them.
+    /// `SHARED` or `static`: the threads have one between them.
     pub is_shared: bool,
 }
 
@@ -84,7 +84,7 @@ pub(super) enum Expression<'a> {
     },
     /// A unary operator has 0 on its left.
     Binary(&'a str, Box<Self>, Box<Self>),
-    Choice(Box<Self>, Box<Self>, Box<Self>),
+    Ternary(Box<Self>, Box<Self>, Box<Self>),
     /// Also what only combines its operands, such as a list in braces.
     Call(&'a str, Vec<Self>),
     /// Only version 2 keeps these, since they matter only to vectors.
@@ -133,7 +133,7 @@ pub(super) enum Reduction {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Loop {
     /// `FOR`, with or without reductions.
-    Members,
+    Threads,
     Lanes,
     /// `FOR_TILE`, whose index is the column.
     Tile {
@@ -208,7 +208,7 @@ impl Expression<'_> {
             Self::Index(a, b) | Self::Binary(_, a, b) | Self::Assign { place: a, value: b, .. } => {
                 vec![a, b]
             }
-            Self::Choice(a, b, c) => vec![a, b, c],
+            Self::Ternary(a, b, c) => vec![a, b, c],
             Self::Call(_, all) => all.iter().collect(),
         }
     }
@@ -233,7 +233,7 @@ impl Expression<'_> {
             Self::Index(a, b)
             | Self::Binary(_, a, b)
             | Self::Assign { place: a, value: b, .. }
-            | Self::Choice(_, a, b) => a.mentions(id) || b.mentions(id),
+            | Self::Ternary(_, a, b) => a.mentions(id) || b.mentions(id),
             Self::Call(_, all) => all.iter().any(|it| it.mentions(id)),
         }
     }

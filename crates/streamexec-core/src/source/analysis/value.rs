@@ -9,25 +9,25 @@ use super::tree::Id;
 pub(super) type Symbol = u64;
 
 /// The index of the `FOR` that is being followed.
-pub(super) const TURN: Symbol = 0;
+pub(super) const ITERATION: Symbol = 0;
 
 /// A sum with more terms than this becomes one symbol.
 const MAX_TERMS: usize = 16;
 
-pub(super) fn symbol(parts: impl Hash) -> Symbol {
+pub(super) fn symbol(key: impl Hash) -> Symbol {
     let mut hasher = DefaultHasher::new();
-    parts.hash(&mut hasher);
+    key.hash(&mut hasher);
     hasher.finish()
 }
 
-/// A constant plus multiples of symbols. An address is one too, which counts elements.
+/// An affine expression: a constant plus multiples of symbols. An address is one too, in elements.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Sum {
+pub(super) struct Affine {
     pub constant: i64,
     pub terms: BTreeMap<Symbol, i64>,
 }
 
-impl Sum {
+impl Affine {
     pub fn integer(constant: i64) -> Self {
         Self { constant, terms: BTreeMap::new() }
     }
@@ -46,19 +46,19 @@ impl Sum {
 
     /// `self + factor * other`.
     pub fn plus(&self, factor: i64, other: &Self) -> Self {
-        let mut sum = self.clone();
+        let mut affine = self.clone();
         let add = |to: &mut i64, amount: i64| *to = to.wrapping_add(factor.wrapping_mul(amount));
-        add(&mut sum.constant, other.constant);
+        add(&mut affine.constant, other.constant);
         for (symbol, amount) in &other.terms {
-            add(sum.terms.entry(*symbol).or_default(), *amount);
+            add(affine.terms.entry(*symbol).or_default(), *amount);
         }
-        sum.terms.retain(|_, amount| *amount != 0);
-        if sum.terms.len() > MAX_TERMS { Self::of(symbol(sum)) } else { sum }
+        affine.terms.retain(|_, amount| *amount != 0);
+        if affine.terms.len() > MAX_TERMS { Self::of(symbol(affine)) } else { affine }
     }
 
-    /// Its value in one turn of the `FOR`.
-    pub fn at_turn(&self, turn: &Self) -> Self {
-        self.with(TURN, turn)
+    /// Its value in one iteration of the `FOR`.
+    pub fn at_iteration(&self, iteration: &Self) -> Self {
+        self.with(ITERATION, iteration)
     }
 
     /// What it is where the symbol has that value.
@@ -105,15 +105,15 @@ pub(super) fn fold(operator: &str, a: i64, b: i64) -> Option<i64> {
     }
 }
 
-/// Why the members hold different values, where a group of one member holds the one that was meant.
+/// Why the threads hold different values, where a group of one thread holds the one that was meant.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Cause {
-    /// An earlier `FOR` wrote the variable, so each member has what its own turns left.
+    /// An earlier `FOR` wrote the variable, so each thread has what its own iterations left.
     SetInFor,
-    /// An earlier turn of this `FOR` wrote it.
-    SetInEarlierTurn,
+    /// An earlier iteration of this `FOR` wrote it.
+    SetInEarlierIteration,
     SetInOnce,
-    /// It was loaded from memory that another member may have overwritten by then.
+    /// It was loaded from memory that another thread may have overwritten by then.
     Overwritten,
 }
 
@@ -122,44 +122,46 @@ pub(super) type Divergence = (Cause, Id);
 
 #[derive(Clone, Default)]
 pub(super) struct Value {
-    pub sum: Sum,
-    /// It may depend on the turn in a way that `sum` does not show.
-    pub varies_otherwise: bool,
+    pub affine: Affine,
+    /// It may depend on the iteration in a way that `affine` does not show.
+    pub varies_non_affinely: bool,
     /// The parameter or shared array that it points into.
     pub memory: Option<Symbol>,
     pub divergence: Option<Divergence>,
     /// A bit for each of the loop's accumulators that it comes from, as the error in Kahan's summation does.
-    pub parts: u8,
-    /// An address that every member loaded it from, and how many barriers had passed by then.
-    pub loaded_from: Option<(Sum, usize)>,
+    pub accumulator_mask: u8,
+    /// An address that every thread loaded it from, and how many barriers had passed by then.
+    pub loaded_from: Option<(Affine, usize)>,
 }
 
 impl Value {
-    pub fn of(sum: Sum) -> Self {
-        Self { sum, ..Self::default() }
+    pub fn of(affine: Affine) -> Self {
+        Self { affine, ..Self::default() }
     }
 
     pub fn varies(&self) -> bool {
-        self.varies_otherwise || self.sum.factor(TURN) != 0
+        self.varies_non_affinely || self.affine.factor(ITERATION) != 0
     }
 
     /// The result of an unknown function of it.
     pub fn through(&self, function: impl Hash) -> Self {
-        let sum = Sum::of(symbol((function, &self.sum)));
-        Self { sum, varies_otherwise: self.varies(), ..self.clone() }
+        let affine = Affine::of(symbol((function, &self.affine)));
+        Self { affine, varies_non_affinely: self.varies(), ..self.clone() }
     }
 
     pub fn combine(&self, operator: &str, other: &Self) -> Self {
-        let sum = self.sum.combine(operator, &other.sum);
-        let hides_turn = sum.factor(TURN) == 0 && (self.varies() || other.varies());
+        let affine = self.affine.combine(operator, &other.affine);
+        let hides_iteration = affine.factor(ITERATION) == 0 && (self.varies() || other.varies());
         let (is_offset, is_difference) =
             (operator == "+", operator == "-" && other.memory.is_none());
         Self {
-            sum,
-            varies_otherwise: self.varies_otherwise || other.varies_otherwise || hides_turn,
+            affine,
+            varies_non_affinely: self.varies_non_affinely
+                || other.varies_non_affinely
+                || hides_iteration,
             memory: self.memory.or(other.memory).filter(|_| is_offset || is_difference),
             divergence: self.divergence.or(other.divergence),
-            parts: self.parts | other.parts,
+            accumulator_mask: self.accumulator_mask | other.accumulator_mask,
             loaded_from: self.loaded_from.clone().or_else(|| other.loaded_from.clone()),
         }
     }

@@ -1,4 +1,5 @@
-//! C's preprocessing tokens: numbers and operators are whole here.
+//! C's preprocessing tokens, called *words* here. Unlike in `tokens.rs`, a number or an operator is
+//! always one token.
 
 use std::borrow::Cow;
 

@@ -8,7 +8,7 @@ use crate::source::analysis::tree::{
 use crate::source::analysis::words::Word;
 use crate::source::signature::ScalarType;
 
-const IN_TURN: Jumps = Jumps { by_return: true, by_break: true, by_continue: false };
+const IN_ITERATION: Jumps = Jumps { by_return: true, by_break: true, by_continue: false };
 
 impl<'a> Parser<'a> {
     /// A name, and the comma or parenthesis after it. It has the type of an index.
@@ -56,9 +56,9 @@ impl<'a> Parser<'a> {
         let index = self.name()?;
         let begin = if word.text == "FOR_ALL" { Expression::Integer(0) } else { self.argument()? };
         let end = self.expression_until(")")?;
-        let kind = if word.text.starts_with("FOR_LANES") { Loop::Lanes } else { Loop::Members };
+        let kind = if word.text.starts_with("FOR_LANES") { Loop::Lanes } else { Loop::Threads };
         self.scoped(|this| {
-            let (index, body) = (this.add_variable(index), this.body(IN_TURN)?);
+            let (index, body) = (this.add_variable(index), this.body(IN_ITERATION)?);
             let (at, spelt_at) = (word.at, word.spelt_at);
             Some(Box::new(For { kind, at, spelt_at, accumulators, index, begin, end, body }))
         })
@@ -89,7 +89,7 @@ impl<'a> Parser<'a> {
         self.scoped(|this| {
             let (index, kind, end, body) = if word.text == "FOR_TILE" {
                 let (index, row) = (this.add_variable(column), this.add_variable(row));
-                (index, Loop::Tile { row }, Expression::Other("columns"), this.body(IN_TURN)?)
+                (index, Loop::Tile { row }, Expression::Other("columns"), this.body(IN_ITERATION)?)
             } else {
                 let (step, depth) = (this.name()?, this.argument()?);
                 let index = this.add_variable(step);

@@ -98,7 +98,7 @@ impl<'a> Parser<'a> {
             let yes = self.expression()?;
             self.expect(":")?;
             let no = self.nested(Self::assignment)?;
-            return Some(Expression::Choice(left.into(), yes.into(), no.into()));
+            return Some(Expression::Ternary(left.into(), yes.into(), no.into()));
         }
         let operator = self.peek(0);
         if !ASSIGNMENTS.contains(&operator) {
@@ -127,7 +127,7 @@ impl<'a> Parser<'a> {
             return self.cast();
         }
         let word = self.next()?;
-        let is_second = self.version == Version::Two;
+        let is_version_2 = self.version == Version::Two;
         let mut operand = || self.nested(Self::unary).map(Box::new);
         let primary = match &*word.text {
             operator @ ("+" | "-" | "~") => {
@@ -145,14 +145,14 @@ impl<'a> Parser<'a> {
                 }
                 Expression::Other("sizeof")
             }
-            "TILE_AT" if is_second => self.brackets().map(|_| Expression::TileElement)?,
+            "TILE_AT" if is_version_2 => self.brackets().map(|_| Expression::TileElement)?,
             "(" => self.expression().filter(|_| self.eat(")"))?,
             text => match self.meaning(text) {
                 Some(Meaning::Variable(id)) => Expression::Variable(id, word.at),
                 _ if word.is_identifier() && self.eat("(") => self.call(text)?,
                 _ if text.contains(|c: char| c.is_ascii_alphanumeric() || "_\"'".contains(c)) => {
                     integer(text).map_or(Expression::Other(text), |value| {
-                        if is_second { typed(text, value) } else { Expression::Integer(value) }
+                        if is_version_2 { typed(text, value) } else { Expression::Integer(value) }
                     })
                 }
                 _ => return None,

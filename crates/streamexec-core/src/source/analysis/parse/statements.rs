@@ -52,7 +52,7 @@ impl<'a> Parser<'a> {
             return self.declaration();
         }
         let (start, word) = (self.rest, self.next()?);
-        let is_second = self.version == Version::Two;
+        let is_version_2 = self.version == Version::Two;
         Some(match &*word.text {
             "{" => self.scoped(|this| {
                 let mut all = Vec::new();
@@ -112,16 +112,16 @@ impl<'a> Parser<'a> {
                 Statement::Once(word.at, body.into())
             }
             "FOR" | "FOR_ALL" | "FOR_SUM" | "FOR_MAX" => Statement::For(self.construct(word)?),
-            "FOR_REDUCE2" | "FOR_LANES_SUM" | "FOR_LANES_SUMS" if is_second => {
+            "FOR_REDUCE2" | "FOR_LANES_SUM" | "FOR_LANES_SUMS" if is_version_2 => {
                 Statement::For(self.construct(word)?)
             }
-            "FOR_TEAMS" if is_second => Statement::Teams(self.construct(word)?),
-            "FOR_TILE" if is_second => Statement::For(self.over_tile(word)?),
-            "TILE_DOT" | "TILE_DOT_NT" | "TILE_DOT_TN" | "TILE_DOT_TT" if is_second => {
+            "FOR_TEAMS" if is_version_2 => Statement::Teams(self.construct(word)?),
+            "FOR_TILE" if is_version_2 => Statement::For(self.over_tile(word)?),
+            "TILE_DOT" | "TILE_DOT_NT" | "TILE_DOT_TN" | "TILE_DOT_TT" if is_version_2 => {
                 Statement::For(self.over_tile(word).filter(|_| self.eat(";"))?)
             }
-            "TILE_F32" if is_second => self.tile()?,
-            "UNROLL" if is_second => {
+            "TILE_F32" if is_version_2 => self.tile()?,
+            "UNROLL" if is_version_2 => {
                 if !matches!(self.peek(0), "for" | "while" | "do") {
                     self.mistakes.push((word.at, "UNROLL goes before a plain loop, such as `for`"));
                 }

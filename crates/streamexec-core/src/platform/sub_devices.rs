@@ -1,8 +1,8 @@
-//! Asks a backend for the parts of its devices.
+//! Asks a backend for the sub-devices of its devices.
 
 use super::contract::{self, PartitionRequest};
 use crate::device::description::DeviceDescription;
-use crate::device::identity::MOST_STEPS;
+use crate::device::identity::MAX_PARTITION_DEPTH;
 use crate::device::options::Options;
 use crate::device::partition::Partition;
 use crate::error::{Error, ErrorKind, Result, invalid};
@@ -14,10 +14,11 @@ pub(super) fn of_device(
     device: &DeviceDescription,
     partition: &Partition,
 ) -> Result<Vec<DeviceDescription>> {
-    let parts = backend.partition(&PartitionRequest { device, platform_options, partition });
+    let sub_devices = backend.partition(&PartitionRequest { device, platform_options, partition });
     let none = || Error::new(ErrorKind::Unsupported, "that gives no part");
-    (parts.and_then(|parts| if parts.is_empty() { Err(none()) } else { Ok(parts) }))
-        .map_err(|error| error.during(clipped(&format!("partition by {partition}"))))
+    (sub_devices
+        .and_then(|sub_devices| if sub_devices.is_empty() { Err(none()) } else { Ok(sub_devices) }))
+    .map_err(|error| error.during(clipped(&format!("partition by {partition}"))))
 }
 
 /// Applies each partition of the option, such as `numa/l3`, to all that the one before gave. A
@@ -28,15 +29,16 @@ pub(super) fn by_option(
     mut devices: Vec<DeviceDescription>,
 ) -> Result<Vec<DeviceDescription>> {
     let steps = options.get("partition").into_iter().flat_map(|steps| steps.split('/'));
-    let steps = steps.map(str::parse).take(MOST_STEPS + 1).collect::<Result<Vec<Partition>>>()?;
-    if steps.len() > MOST_STEPS {
-        return Err(invalid!("a device is partitioned at most {MOST_STEPS} times"));
+    let steps =
+        steps.map(str::parse).take(MAX_PARTITION_DEPTH + 1).collect::<Result<Vec<Partition>>>()?;
+    if steps.len() > MAX_PARTITION_DEPTH {
+        return Err(invalid!("a device is partitioned at most {MAX_PARTITION_DEPTH} times"));
     }
     for partition in steps {
         let (mut refusals, count) = (Vec::new(), devices.len());
         for device in std::mem::take(&mut devices) {
             match of_device(backend, options, &device, &partition) {
-                Ok(parts) => devices.extend(parts),
+                Ok(sub_devices) => devices.extend(sub_devices),
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     refusals.push(error);
                     devices.push(device);
