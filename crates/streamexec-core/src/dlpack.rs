@@ -121,6 +121,14 @@ pub struct Tensor {
 
 impl Tensor {
     /// A row-major tensor with no gaps.
+    ///
+    /// ```
+    /// # use streamexec::dlpack::{DataType, Tensor};
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let tensor = Tensor::new(stream.zeros::<f32>(6)?.cast()?, DataType::F32, &[2, 3]);
+    /// assert_eq!(tensor.strides, [3, 1]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn new(bytes: Buffer<u8>, data_type: DataType, shape: &[usize]) -> Self {
         Self { bytes, data_type, shape: shape.into(), strides: row_major(shape) }
     }
@@ -134,6 +142,19 @@ impl Tensor {
     ///
     /// # Errors
     /// DLPack does not know the device, the shape overruns the buffer, or the buffer is mapped.
+    ///
+    /// ```
+    /// # use streamexec::{ErrorKind, dlpack::{DataType, Tensor}};
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let buffer = stream.upload(&[1u8, 2])?;
+    /// let managed = Tensor::new(buffer.clone(), DataType::U8, &[2]).export()?;
+    /// // The consumer has the bytes until it calls the deleter.
+    /// assert_eq!(stream.fill(&buffer, 0).unwrap_err().kind(), ErrorKind::Busy);
+    /// # // SAFETY: it is a managed tensor, which nobody else has.
+    /// # drop(unsafe { Tensor::import(&executor, managed)? });
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn export(&self) -> Result<NonNull<c_void>> {
         self.export_for(None)
     }
@@ -149,6 +170,18 @@ impl Tensor {
     ///
     /// # Errors
     /// As for `export`, or the stream is of another device or records a graph.
+    ///
+    /// ```
+    /// # use streamexec::dlpack::{DataType, Tensor};
+    /// # let executor = streamexec::open("host")?;
+    /// # let consumer = executor.stream()?;
+    /// let tensor = Tensor::new(executor.stream()?.upload(&[1u8, 2])?, DataType::U8, &[2]);
+    /// let managed = tensor.export_to(&consumer)?;
+    /// // SAFETY: it is a managed tensor, which nobody else has.
+    /// let received = unsafe { Tensor::import(&executor, managed)? };
+    /// assert_eq!(consumer.download(&received.bytes)?, [1, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn export_to(&self, consumer: &Stream) -> Result<NonNull<c_void>> {
         consumer.check_foreign_use(self.bytes.executor(), "export a tensor")?;
         self.export_for(Some(consumer))
@@ -209,6 +242,18 @@ impl Tensor {
     /// # Safety
     /// It must be such a tensor, whose producer has finished writing it. Its bytes, gaps included,
     /// must be as [`Executor::adopt`] asks.
+    ///
+    /// ```
+    /// # use streamexec::dlpack::{DataType, Tensor};
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// # let managed = Tensor::new(stream.upload(&[1.0f32, 2.0])?.cast()?, DataType::F32, &[2]).export()?;
+    /// // SAFETY: `managed` is a finished tensor that its producer has handed over.
+    /// let tensor = unsafe { Tensor::import(&executor, managed)? };
+    /// assert_eq!((tensor.data_type, &tensor.shape[..]), (DataType::F32, &[2][..]));
+    /// assert_eq!(stream.download(&tensor.bytes.cast::<f32>()?)?, [1.0, 2.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub unsafe fn import(executor: &Executor, managed: NonNull<c_void>) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { Self::import_for(executor, None, managed) }
@@ -223,6 +268,17 @@ impl Tensor {
     ///
     /// # Safety
     /// As for `import`, once all that the stream has now is finished.
+    ///
+    /// ```
+    /// # use streamexec::dlpack::{DataType, Tensor};
+    /// # let executor = streamexec::open("host")?;
+    /// # let producer = executor.stream()?;
+    /// # let managed = Tensor::new(producer.upload(&[1u8, 2])?, DataType::U8, &[2]).export()?;
+    /// // SAFETY: `managed` has been handed over, and only work on `producer` writes it.
+    /// let tensor = unsafe { Tensor::import_from(&producer, managed)? };
+    /// assert_eq!(executor.stream()?.download(&tensor.bytes)?, [1, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub unsafe fn import_from(producer: &Stream, managed: NonNull<c_void>) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { Self::import_for(producer.executor(), Some(producer), managed) }

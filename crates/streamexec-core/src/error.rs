@@ -49,6 +49,16 @@ pub enum ErrorKind {
 /// A failure, with where it happened, its cause, and the usual fix where there is one.
 ///
 /// It is cheap to clone, since every waiter of a failed stream gets the same error.
+///
+/// ```
+/// # use streamexec::ErrorKind;
+/// # let executor = streamexec::open("host")?;
+/// let error = executor.alloc::<u8>(4)?.view(2..9).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+/// assert_eq!((error.platform(), error.ordinal()), (Some("host"), Some(0)));
+/// println!("{error}"); // host:0: cannot view a buffer: the range 2..9 is not within ...
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 #[derive(Clone, thiserror::Error)]
 #[error(transparent)]
 #[non_exhaustive]
@@ -84,6 +94,16 @@ impl fmt::Debug for Details {
 
 impl Error {
     /// Makes an error from its kind and cause. Core adds the platform, device and operation.
+    ///
+    /// ```
+    /// # use streamexec::{Error, ErrorKind};
+    /// let error = Error::new(ErrorKind::Driver, "the queue is closed")
+    ///     .during("launch saxpy")
+    ///     .with_code(-36)
+    ///     .with_fix("create another stream");
+    /// assert_eq!((error.reason(), error.code()), ("the queue is closed", Some(-36)));
+    /// assert_eq!(error.fix(), Some("create another stream"));
+    /// ```
     #[cold]
     pub fn new(kind: ErrorKind, cause: impl fmt::Display) -> Self {
         Self(Arc::new(Details {
@@ -100,6 +120,15 @@ impl Error {
     }
 
     /// Runs `work`, and turns its panic into an error of kind [`ErrorKind::Failed`].
+    ///
+    /// ```
+    /// # use streamexec::{Error, ErrorKind};
+    /// assert_eq!(Error::catch_panic(|| 7)?, 7);
+    /// let error = Error::catch_panic(|| panic!("out of range")).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::Failed);
+    /// assert!(error.reason().contains("out of range"));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[inline]
     pub fn catch_panic<R>(work: impl FnOnce() -> R) -> Result<R> {
         catch_unwind(AssertUnwindSafe(work)).map_err(Self::from_panic)
@@ -137,6 +166,12 @@ impl Error {
     }
 
     /// Names the operation, as in "cannot *launch saxpy*", unless one is named already.
+    ///
+    /// ```
+    /// # use streamexec::{Error, ErrorKind};
+    /// let error = Error::new(ErrorKind::Failed, "bad input").during("decode").during("load a model");
+    /// assert_eq!(error.operation(), Some("decode"));
+    /// ```
     #[cold]
     #[must_use]
     pub fn during(self, operation: impl fmt::Display) -> Self {
@@ -209,6 +244,16 @@ impl Error {
     }
 
     /// The compiler's log, whose line numbers are those of the source as it was given.
+    ///
+    /// ```
+    /// # use streamexec::Source;
+    /// # let executor = streamexec::open("host")?;
+    /// let source = Source::portable("\nKERNEL int wrong() {}").with_name("wrong.c");
+    /// // SAFETY: the source is our own.
+    /// let error = unsafe { executor.compile(source) }.unwrap_err();
+    /// assert!(error.log().unwrap().starts_with("wrong.c:2:"));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn log(&self) -> Option<&str> {
         self.0.log.as_deref()
     }

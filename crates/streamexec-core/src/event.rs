@@ -57,6 +57,18 @@ impl Event {
     ///
     /// # Errors
     /// The work has finished, and failed.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (release, gate) = std::sync::mpsc::channel();
+    /// stream.callback(move || Ok(gate.recv()?))?;
+    /// let event = stream.record()?;
+    /// assert!(!event.query()?);
+    /// release.send(()).unwrap();
+    /// event.wait()?;
+    /// assert!(event.query()?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn query(&self) -> Result<bool> {
         fork::check()?;
         self.outcome(self.point.timeline.poll(self.point.count))
@@ -66,6 +78,15 @@ impl Event {
     ///
     /// # Errors
     /// The work failed.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let _zeros = stream.zeros::<f32>(1024)?;
+    /// let event = stream.record()?;
+    /// event.wait()?;
+    /// assert!(event.query()?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn wait(&self) -> Result<()> {
         self.wait_timeout(Duration::MAX).map(drop)
     }
@@ -74,6 +95,18 @@ impl Event {
     ///
     /// # Errors
     /// The work failed.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (release, gate) = std::sync::mpsc::channel();
+    /// stream.callback(move || Ok(gate.recv()?))?;
+    /// let event = stream.record()?;
+    /// assert!(!event.wait_timeout(Duration::from_millis(1))?);
+    /// release.send(()).unwrap();
+    /// assert!(event.wait_timeout(Duration::from_secs(60))?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn wait_timeout(&self, timeout: Duration) -> Result<bool> {
         fork::check()?;
         let deadline = Instant::now().checked_add(timeout);
@@ -94,6 +127,17 @@ impl Event {
     /// # Errors
     /// They are not both from [`Stream::record_timed`](crate::Stream::record_timed) on one device,
     /// or their work failed.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let start = stream.record_timed()?;
+    /// let _zeros = stream.zeros::<f32>(1 << 20)?;
+    /// let end = stream.record_timed()?;
+    /// println!("the fill took {:?}", end.elapsed_since(&start)?);
+    /// assert_eq!(start.elapsed_since(&end)?, Duration::ZERO);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn elapsed_since(&self, earlier: &Self) -> Result<Duration> {
         let report = |error| self.executor.status().report(error, "time two events");
         if !self.executor.shares_context(&earlier.executor) {

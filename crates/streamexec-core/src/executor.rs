@@ -103,6 +103,13 @@ impl Executor {
     }
 
     /// Whether the two share a context, so that each can use the other's buffers and kernels.
+    ///
+    /// ```
+    /// # let platform = streamexec::Manager::with_linked().platform("host")?;
+    /// let (cached, own) = (platform.executor(0)?, platform.uncached_executor(0)?);
+    /// assert!(cached != own && cached.shares_context(&own));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[inline]
     pub fn shares_context(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0) || Arc::ptr_eq(self.context(), other.context())
@@ -119,6 +126,18 @@ impl Executor {
     ///
     /// # Errors
     /// The two are not [peers](crate::Platform::can_access_peer), or the driver refuses.
+    ///
+    /// ```
+    /// # use streamexec::Partition;
+    /// # let platform = streamexec::Manager::with_linked().platform("host")?;
+    /// let cores = platform.partition(0, &Partition::Equally(1))?;
+    /// let first = cores.executor(0)?;
+    /// if cores.devices()?.len() > 1 && cores.can_access_peer(0, 1)? {
+    ///     first.enable_peer_access(&cores.executor(1)?)?;
+    /// }
+    /// assert!(!cores.can_access_peer(0, 0)?); // no device is its own peer
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn enable_peer_access(&self, peer: &Self) -> Result<()> {
         self.check().and_then(|()| peer.check())?;
         (self.context().backend.enable_peer_access(&**peer.context().backend))
@@ -139,6 +158,15 @@ impl Executor {
     ///
     /// # Errors
     /// The device is lost. A stream's own failure is reported only by that stream and its events.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// let (one, other) = (executor.stream()?, executor.stream()?);
+    /// let _buffers = (one.zeros::<u8>(1024)?, other.zeros::<u8>(1024)?);
+    /// executor.synchronize()?;
+    /// assert!(one.query()? && other.query()?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn synchronize(&self) -> Result<()> {
         self.check()?;
         for tail in self.context().streams.tails() {
@@ -151,6 +179,16 @@ impl Executor {
     ///
     /// # Errors
     /// The process has forked.
+    ///
+    /// ```
+    /// # let manager = streamexec::Manager::new();
+    /// # manager.register(streamexec::host::registration())?;
+    /// let executor = manager.open("host")?;
+    /// drop(executor.alloc::<u8>(4096)?);
+    /// let stats = executor.memory_stats()?;
+    /// assert_eq!((stats.live_bytes, stats.cached_bytes), (0, 4096));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn memory_stats(&self) -> Result<MemoryStats> {
         fork::check()?;
         let context = self.context();
@@ -167,6 +205,16 @@ impl Executor {
     ///
     /// # Errors
     /// The process has forked.
+    ///
+    /// ```
+    /// # let manager = streamexec::Manager::new();
+    /// # manager.register(streamexec::host::registration())?;
+    /// let executor = manager.open("host")?;
+    /// drop(executor.alloc::<u8>(4096)?);
+    /// assert_eq!(executor.trim()?, 4096);
+    /// assert_eq!(executor.memory_stats()?.cached_bytes, 0);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn trim(&self) -> Result<u64> {
         fork::check()?;
         self.context().host_pool.trim();
@@ -180,6 +228,16 @@ impl Executor {
     ///
     /// # Errors
     /// The limit is zero, or a fraction above one.
+    ///
+    /// ```
+    /// # use streamexec::{ErrorKind, MemoryLimit};
+    /// # let manager = streamexec::Manager::new();
+    /// # manager.register(streamexec::host::registration())?;
+    /// let executor = manager.open("host")?;
+    /// executor.set_memory_limit(MemoryLimit::Bytes(1 << 20))?;
+    /// assert_eq!(executor.alloc::<u8>(2 << 20).unwrap_err().kind(), ErrorKind::TooLarge);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn set_memory_limit(&self, limit: MemoryLimit) -> Result<()> {
         fork::check()?;
         let bytes = (limit.resolve(self.description().memory_bytes))
@@ -193,6 +251,20 @@ impl Executor {
     ///
     /// # Errors
     /// The process has forked.
+    ///
+    /// ```
+    /// # use streamexec::CommandKind;
+    /// # let manager = streamexec::Manager::new();
+    /// # manager.register(streamexec::host::registration())?;
+    /// # let executor = manager.open("host")?;
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// let listener = executor.listen(move |command| _ = sender.send((command.kind, command.bytes)))?;
+    /// executor.stream()?.zeros::<u32>(100)?;
+    /// executor.synchronize()?;
+    /// drop(listener);
+    /// assert_eq!(receiver.try_recv(), Ok((CommandKind::Fill, 400)));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn listen(&self, each: impl Fn(&CommandTrace) + Send + Sync + 'static) -> Result<Listener> {
         let listeners = Arc::<ListenerRegistry>::default();
         listeners.add_device(&self.status().tracer);

@@ -189,6 +189,34 @@ impl Stream {
     ///
     /// # Errors
     /// The provider is not available for the device; the error lists those that are.
+    ///
+    /// ```
+    /// # use std::sync::Arc;
+    /// # use streamexec::{DeviceDescription, PluginKind, Provider, Result, Stream};
+    /// trait Sparse: Send + Sync {
+    ///     fn block_size(&self) -> usize;
+    /// }
+    /// impl PluginKind for dyn Sparse {
+    ///     const NAME: &str = "sparse";
+    /// }
+    ///
+    /// struct Simple;
+    /// impl Sparse for Simple {
+    ///     fn block_size(&self) -> usize { 4 }
+    /// }
+    /// impl Provider for Simple {
+    ///     type Kind = dyn Sparse;
+    ///     const NAME: &str = "simple";
+    ///     const RANK: i32 = 0;
+    ///     fn check(_platform: &str, _: &DeviceDescription) -> Result<()> { Ok(()) }
+    ///     fn create(_: &Stream) -> Result<Arc<dyn Sparse>> { Ok(Arc::new(Simple)) }
+    /// }
+    ///
+    /// streamexec::register_provider::<Simple>()?;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// assert_eq!(stream.plugin::<dyn Sparse>()?.block_size(), 4);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn plugin<K: PluginKind + ?Sized>(&self) -> Result<Arc<K>> {
         self.executor().check()?;
         let find = |all: &[Box<dyn Any + Send + Sync>]| {
@@ -215,6 +243,16 @@ impl Executor {
     ///
     /// # Errors
     /// Those of `make`.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// struct Table(u32);
+    /// let first = executor.resource(|| Ok(Table(1)))?;
+    /// assert_eq!(executor.resource(|| Ok(Table(2)))?.0, 1);
+    /// drop(first);
+    /// assert_eq!(executor.resource(|| Ok(Table(3)))?.0, 3);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn resource<T: Any + Send + Sync>(
         &self,
         make: impl FnOnce() -> Result<T>,
@@ -243,6 +281,15 @@ impl Executor {
     ///
     /// # Errors
     /// Those of `make`.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// struct Scratch(streamexec::Buffer<u8>);
+    /// drop(executor.lasting_resource(|own| own.alloc(64).map(Scratch))?);
+    /// let again = executor.lasting_resource(|own| own.alloc(128).map(Scratch))?;
+    /// assert_eq!(again.0.len(), 64);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn lasting_resource<T: Any + Send + Sync>(
         &self,
         make: impl FnOnce(&Self) -> Result<T>,

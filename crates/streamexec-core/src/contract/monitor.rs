@@ -1,4 +1,4 @@
-//! Which of a stream's commands have failed, by themselves or through what they read.
+//! Which of a stream's commands have failed, by themselves or because they read poisoned bytes.
 
 use crate::sync::atomic::{AtomicU64, Ordering};
 use std::collections::VecDeque;

@@ -50,6 +50,16 @@ impl FromStr for WaitMode {
 /// Options of a device's context, which all of its executors share.
 ///
 /// An option that is left unset accepts whatever the open context has.
+///
+/// ```
+/// # use streamexec::{DeviceOptions, ExecutorConfig, MemoryLimit, WaitMode};
+/// # let platform = streamexec::Manager::with_linked().platform("host")?;
+/// let options =
+///     DeviceOptions::new().with_wait(WaitMode::Yield).with_memory_limit(MemoryLimit::Bytes(1 << 20));
+/// let executor = platform.executor(ExecutorConfig::new(0).with_options(options))?;
+/// assert_eq!(executor.memory_stats()?.limit_bytes, 1 << 20);
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[must_use]
@@ -80,6 +90,14 @@ impl DeviceOptions {
     ///
     /// # Errors
     /// One of those two has a wrong value.
+    ///
+    /// ```
+    /// # use streamexec::{DeviceOptions, MemoryLimit, Options, WaitMode};
+    /// let options = DeviceOptions::parse(&Options::parse(["wait=spin", "memory_limit=50%"])?)?;
+    /// assert_eq!(options.wait, Some(WaitMode::Spin));
+    /// assert_eq!(options.memory_limit, Some(MemoryLimit::Fraction(0.5)));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn parse(options: &Options) -> Result<Self> {
         Ok(Self {
             wait: options.get("wait").map(str::parse).transpose()?,
@@ -115,6 +133,12 @@ impl PluginConfig {
     }
 
     /// Chooses the provider of one kind.
+    ///
+    /// ```
+    /// # use streamexec::PluginConfig;
+    /// let plugins = PluginConfig::new().with("BLAS", "Portable").with("rng", "default");
+    /// assert_eq!((plugins.provider("blas"), plugins.provider("rng")), (Some("portable"), None));
+    /// ```
     pub fn with(self, kind: &str, provider: &str) -> Self {
         let provider = text::canonical_key(provider);
         Self(self.0.with(kind, if provider == "default" { "" } else { &provider }))
@@ -136,6 +160,16 @@ impl PluginConfig {
 }
 
 /// Which executor to get from a platform. An ordinal converts into one.
+///
+/// ```
+/// # use streamexec::{ExecutorConfig, PluginConfig};
+/// # let platform = streamexec::Manager::with_linked().platform("host")?;
+/// let config = ExecutorConfig::new(0).with_plugins(PluginConfig::new().with("blas", "portable"));
+/// let executor = platform.executor(config)?;
+/// assert_eq!(executor.plugins().provider("blas"), Some("portable"));
+/// assert!(executor.shares_context(&platform.executor(0)?));
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[must_use]

@@ -76,6 +76,17 @@ impl FromStr for PciAddress {
 /// | `driver:…/0@equally:2/1` | a sub-device that is not a known set of CPUs: its parent, the partition, and its index |
 ///
 /// Parsing also takes a bare UUID or PCI address, and NVIDIA's `GPU-` prefix.
+///
+/// ```
+/// # use streamexec::DeviceIdentity;
+/// # let executor = streamexec::open("host")?;
+/// let identity: DeviceIdentity = "3B:00.0".parse()?;
+/// assert_eq!(identity.as_str(), "pci:0000:3b:00.0");
+///
+/// let own = &executor.description().identity;
+/// assert_eq!(&streamexec::open(&format!("host:{own}"))?.description().identity, own);
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DeviceIdentity(String);
 

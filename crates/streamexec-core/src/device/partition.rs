@@ -33,6 +33,13 @@ impl Partition {
     ///
     /// # Errors
     /// A sub-device would be empty, or the device is too small.
+    ///
+    /// ```
+    /// # use streamexec::Partition;
+    /// let partition: Partition = "equally:3".parse()?;
+    /// assert_eq!(partition.sizes(8)?, Some(vec![3, 3]));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn sizes(&self, units: usize) -> Result<Option<Vec<usize>>> {
         let counts = match self {
             Self::Equally(each) => std::slice::from_ref(each),

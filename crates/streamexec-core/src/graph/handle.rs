@@ -65,6 +65,18 @@ impl Graph {
     /// The two differ in length, alignment or device. Or the graph does not use `recorded`, uses it
     /// as a part of a larger view, or uses it [indirectly](crate::Arg::indirect). A replay fails if
     /// the bindings make a command's output overlap its input in a way that was not recorded.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let (recorded, other) = (stream.zeros::<u32>(2)?, stream.zeros::<u32>(2)?);
+    /// let graph = executor.graph(|recording| recording.fill(&recorded, 7))?;
+    /// graph.bind(&recorded, &other)?;
+    /// stream.replay(&graph)?;
+    /// assert_eq!(stream.download(&recorded)?, [0, 0]);
+    /// assert_eq!(stream.download(&other)?, [7, 7]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn bind<T: Pod, B: AnyBuffer<T>>(&self, recorded: &B, other: &B) -> Result<()> {
         self.executor().check()?;
         let (recorded, other) = (recorded.as_view(), other.as_view());
@@ -89,6 +101,26 @@ impl Graph {
     ///
     /// # Safety
     /// Each launch that has the variable must be as sound with this value as with the recorded one.
+    ///
+    /// ```
+    /// # use streamexec::{Grid, Variable};
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// # let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// # // SAFETY: the source is our own.
+    /// # let scale = unsafe { executor.compile(streamexec::Source::portable(source))? }.kernel("scale")?;
+    /// let (x, factor) = (stream.upload(&[1.0f32, 2.0])?, Variable::new(2.0f32));
+    /// let graph = executor.graph(|recording| {
+    ///     // SAFETY: `scale` touches the first `n` elements of `x`.
+    ///     unsafe { recording.launch(&scale, Grid::cover(2), (factor, x.write(), x.len())) }
+    /// })?;
+    /// stream.replay(&graph)?;
+    /// // SAFETY: `scale` is sound with any factor.
+    /// unsafe { graph.set(factor, 10.0)? };
+    /// stream.replay(&graph)?;
+    /// assert_eq!(stream.download(&x)?, [20.0, 40.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub unsafe fn set<T: Scalar>(&self, variable: Variable<T>, value: T) -> Result<()> {
         self.executor().check()?;
         let mut value = value.into();

@@ -34,7 +34,7 @@ struct History {
     inputs: ByteSet,
     /// The bytes that direct uses wrote.
     preset: ByteSet,
-    /// Those of them that a recorded command has used since.
+    /// The bytes of `preset` that a recorded command has used since.
     consumed: ByteSet,
     conflict: Option<Error>,
 }

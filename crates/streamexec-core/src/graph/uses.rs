@@ -23,7 +23,7 @@ pub(super) fn merged<'a>(
             if *mode != Mode::Read {
                 written.insert(view.range());
             }
-            // What these bytes held before, even after a failure, matters to nothing in the graph.
+            // Nothing in the graph reads what these bytes held before, even if they were poisoned.
             if *mode == Mode::Replace {
                 replaced.extend(first);
             }

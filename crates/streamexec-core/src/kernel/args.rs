@@ -1,4 +1,4 @@
-//! A launch's arguments, and their check against the kernel's parameters.
+//! A launch's arguments.
 
 use std::fmt;
 use std::ops::Range;
@@ -6,21 +6,34 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::claims::Claims;
-use super::element::{Element, number_suits};
-use crate::contract::module::Argument;
+use super::element::Element;
 use crate::error::{Result, invalid};
 use crate::memory::buffer::Buffer;
 use crate::memory::view::View;
-use crate::order::command::StoredArgument;
 use crate::order::tracker::Mode;
-use crate::scratch::List;
-use crate::source::signature::{Parameter, ParameterKind, ResolvedType, ScalarType};
+use crate::source::signature::ScalarType;
 
 /// One argument of a launch.
 ///
 /// Numbers convert into arguments, and must have the parameter's type; only a `usize` suits any
 /// integer parameter that can hold it. Buffers become arguments with [`Buffer::read`] and
 /// [`Buffer::write`].
+///
+/// ```
+/// # use streamexec::{Arg, Grid};
+/// # let executor = streamexec::open("host")?;
+/// # let stream = executor.stream()?;
+/// # let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+/// # // SAFETY: the source is our own.
+/// # let scale = unsafe { executor.compile(streamexec::Source::portable(source))? }.kernel("scale")?;
+/// let x = stream.upload(&[1.0f32, 2.0])?;
+/// // A list that is built at run time, for `scale(float a, float *x, u32 n)`.
+/// let args: Vec<Arg> = vec![3.0f32.into(), x.write(), x.len().into()];
+/// // SAFETY: `scale` touches the first `n` elements of `x`.
+/// unsafe { stream.launch(&scale, Grid::cover(2), args)? };
+/// assert_eq!(stream.download(&x)?, [3.0, 6.0]);
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct Arg<'a> {
     pub(super) kind: Kind<'a>,
@@ -40,11 +53,6 @@ pub(super) enum Kind<'a> {
     Buffer { view: &'a View, mode: Mode, element: Option<ScalarType>, describe: fn() -> Element },
 }
 
-pub(crate) enum Exact<'a> {
-    Scalar(&'a [u8]),
-    Buffer(&'a View, Mode),
-}
-
 impl<'a> Arg<'a> {
     #[inline]
     fn new(kind: Kind<'a>) -> Self {
@@ -52,6 +60,20 @@ impl<'a> Arg<'a> {
     }
 
     /// Any plain value, such as a struct, passed as its bytes.
+    ///
+    /// ```
+    /// # use streamexec::{Arg, Grid};
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// # let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// # // SAFETY: the source is our own.
+    /// # let scale = unsafe { executor.compile(streamexec::Source::portable(source))? }.kernel("scale")?;
+    /// let (x, factor) = (stream.upload(&[1.0f32])?, 3.0f32.to_ne_bytes());
+    /// // SAFETY: `scale` touches the first `n` elements of `x`.
+    /// unsafe { stream.launch(&scale, Grid::cover(1), (Arg::value(&factor), x.write(), 1u32))? };
+    /// assert_eq!(stream.download(&x)?, [3.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn value<T: Pod>(value: &'a T) -> Self {
         Self::new(Kind::Bytes(bytemuck::bytes_of(value)))
     }
@@ -63,6 +85,22 @@ impl<'a> Arg<'a> {
 
     /// Declares a buffer that the kernel reaches in some other way. It orders the launch, but takes
     /// no place among the parameters.
+    ///
+    /// ```
+    /// # use streamexec::Grid;
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// # let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// # // SAFETY: the source is our own.
+    /// # let scale = unsafe { executor.compile(streamexec::Source::portable(source))? }.kernel("scale")?;
+    /// let (x, table) = (stream.upload(&[1.0f32])?, stream.zeros::<u8>(64)?);
+    /// // The kernel has three parameters. The launch also follows the writers of `table`.
+    /// let args = (3.0f32, x.write(), 1u32, table.read().indirect());
+    /// // SAFETY: `scale` touches the first `n` elements of `x`.
+    /// unsafe { stream.launch(&scale, Grid::cover(1), args)? };
+    /// assert_eq!(stream.download(&x)?, [3.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[must_use]
     pub fn indirect(self) -> Self {
         Self { passed: false, ..self }
@@ -70,6 +108,20 @@ impl<'a> Arg<'a> {
 
     /// Lets a buffer of bytes suit a pointer to any type for which it is aligned, as a runtime with
     /// dynamic types needs. One float type is still never accepted for another.
+    ///
+    /// ```
+    /// # use streamexec::Grid;
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// # let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// # // SAFETY: the source is our own.
+    /// # let scale = unsafe { executor.compile(streamexec::Source::portable(source))? }.kernel("scale")?;
+    /// let bytes = stream.upload(&[1.0f32])?.cast::<u8>()?;
+    /// // SAFETY: `scale` touches the first `n` floats of the buffer.
+    /// unsafe { stream.launch(&scale, Grid::cover(1), (3.0f32, bytes.write().untyped(), 1u32))? };
+    /// assert_eq!(stream.download(&bytes.cast::<f32>()?)?, [3.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[must_use]
     pub fn untyped(mut self) -> Self {
         if let Kind::Buffer { element, .. } = &mut self.kind {
@@ -86,6 +138,21 @@ impl<'a> Arg<'a> {
     /// `Group::cells`, and not with `Group::slice`. On a device without
     /// [`concurrent_writes`](crate::Capabilities::concurrent_writes), a write is still ordered
     /// against every use of the buffer, and conflicts with every guard of it.
+    ///
+    /// ```
+    /// # use streamexec::{Claims, Grid};
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// # let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// # // SAFETY: the source is our own.
+    /// # let scale = unsafe { executor.compile(streamexec::Source::portable(source))? }.kernel("scale")?;
+    /// let (x, claims) = (stream.upload(&[1.0f32, 2.0, 3.0])?, Claims::new().write(0..2));
+    /// // SAFETY: `scale` touches the first `n` elements, which are claimed.
+    /// unsafe { stream.launch(&scale, Grid::cover(2), (3.0f32, x.write().claiming(&claims), 2u32))? };
+    /// assert_eq!(*x.view(2..)?.map()?, [3.0]); // does not wait for the kernel
+    /// assert_eq!(stream.download(&x)?, [3.0, 6.0, 3.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[must_use]
     pub fn claiming(self, claims: &'a Claims) -> Self {
         Self { claims: Some(claims), ..self }
@@ -132,173 +199,6 @@ impl<'a> Arg<'a> {
             _ => None,
         }
     }
-
-    /// The fast path of `bind`: the scalar or buffer, if it matches the parameter exactly.
-    #[inline]
-    pub(crate) fn as_exactly(&self, parameter: &Parameter) -> Option<Exact<'_>> {
-        match (&self.kind, parameter.kind) {
-            _ if !self.passed || self.claims.is_some() => None,
-            (
-                &Kind::Buffer { view, mode: mode @ Mode::Read, element, .. },
-                ParameterKind::Read(wanted),
-            )
-            | (
-                &Kind::Buffer { view, mode: mode @ Mode::Update, element, .. },
-                ParameterKind::Write(wanted),
-            ) => (element == wanted && (wanted.is_some() || parameter.resolved.is_none()))
-                .then_some(Exact::Buffer(view, mode)),
-            (Kind::Scalar(given, bytes), ParameterKind::Scalar(wanted)) => {
-                (*given == wanted).then(|| Exact::Scalar(&bytes[..given.size()]))
-            }
-            (Kind::Size(size), ParameterKind::Scalar(wanted)) => {
-                narrow(size, wanted).map(Exact::Scalar)
-            }
-            _ => None,
-        }
-    }
-
-    /// Adds what to pass for a parameter to `list`.
-    pub(crate) fn bind<'s>(
-        &'s self,
-        declared: Option<&Parameter>,
-        list: &mut List<'_, Argument<'s>>,
-    ) -> Result<()> {
-        use ParameterKind as Takes;
-        let parameter = declared.map_or(Takes::Unknown, |declared| declared.kind);
-        let resolved = declared.and_then(|declared| declared.resolved.as_ref());
-        if let (Takes::Value, Some(wanted)) = (parameter, resolved) {
-            return self.as_value(wanted).map(|bytes| list.push(Argument::Value(bytes)));
-        }
-        let untyped = matches!(parameter, Takes::Value | Takes::Unknown);
-        match (&self.kind, parameter) {
-            (&Kind::Buffer { view, mode, element, describe }, _) => {
-                // Only a graph's binding can have misaligned it.
-                if let Some(element) =
-                    element.filter(|e| view.len > 0 && !view.offset.is_multiple_of(e.size()))
-                {
-                    return Err(invalid!(
-                        "starts at byte {}, which is not aligned for {element}",
-                        view.offset
-                    ));
-                }
-                let wanted = match parameter {
-                    Takes::Read(wanted) => wanted,
-                    Takes::Write(wanted) if mode != Mode::Read => wanted,
-                    Takes::Write(wanted)
-                        if declared.is_some_and(|it| it.takes_frozen)
-                            && (view.len == 0 || view.block.is_frozen()) =>
-                    {
-                        wanted
-                    }
-                    Takes::Unknown => None,
-                    _ => return Err(self.mismatch(parameter)),
-                };
-                match (wanted, resolved) {
-                    (Some(wanted), _) if Some(wanted) != element => {
-                        self.check_elements(view, element, describe(), wanted, parameter)?;
-                    }
-                    (None, Some(wanted)) => check_resolved_elements(view, describe(), wanted)?,
-                    _ => {}
-                }
-                match view.region() {
-                    None => list.push(Argument::Empty),
-                    Some(region) if mode == Mode::Read => list.push(Argument::Read(region)),
-                    Some(region) => list.push(Argument::Write(region)),
-                }
-            }
-            (Kind::Scalar(given, bytes), _) if untyped || parameter == Takes::Scalar(*given) => {
-                list.push(Argument::Value(&bytes[..given.size()]));
-            }
-            (Kind::Size(size), Takes::Scalar(wanted)) => {
-                list.push(Argument::Value(
-                    narrow(size, wanted).ok_or_else(|| self.mismatch(parameter))?,
-                ));
-            }
-            (Kind::Size(size), _) if untyped => {
-                list.push(Argument::Value(bytemuck::bytes_of(size)))
-            }
-            (Kind::Bytes(bytes), Takes::Scalar(wanted)) if bytes.len() == wanted.size() => {
-                list.push(Argument::Value(bytes));
-            }
-            (Kind::Bytes(bytes), _) if untyped => list.push(Argument::Value(bytes)),
-            (Kind::Shared(bytes), Takes::Shared | Takes::Unknown) => {
-                list.push(Argument::Shared(*bytes))
-            }
-            _ => return Err(self.mismatch(parameter)),
-        }
-        Ok(())
-    }
-
-    /// An owned form of what `bind` made of this.
-    pub(crate) fn keep(&self, bound: &Argument<'_>) -> StoredArgument {
-        let extent = self.buffer().and_then(|(view, _)| view.extent());
-        match (bound, extent) {
-            (Argument::Value(bytes), _) => StoredArgument::Value(bytes.to_vec()),
-            (Argument::Shared(bytes), _) => StoredArgument::Plain(Argument::Shared(*bytes)),
-            (Argument::Read(_), Some(extent)) => StoredArgument::Read(extent.to_static()),
-            (Argument::IndirectRead(_), Some(extent)) => {
-                StoredArgument::IndirectRead(extent.to_static())
-            }
-            (Argument::IndirectWrite(_), Some(extent)) => {
-                StoredArgument::IndirectWrite(extent.to_static())
-            }
-            (_, Some(extent)) => StoredArgument::Write(extent.to_static()),
-            (_, None) => StoredArgument::Plain(Argument::Empty),
-        }
-    }
-
-    fn as_value(&self, wanted: &ResolvedType) -> Result<&[u8]> {
-        let bytes = match (&self.kind, wanted.scalar) {
-            (Kind::Bytes(bytes), _) => Some(*bytes),
-            (Kind::Size(size), Some(scalar)) => narrow(size, scalar),
-            (Kind::Size(size), None) => Some(bytemuck::bytes_of(size)),
-            (Kind::Scalar(given, bytes), _) => {
-                Some(&bytes[..given.size()]).filter(|bytes| number_suits(*given, bytes, wanted))
-            }
-            (Kind::Shared(_) | Kind::Buffer { .. }, _) => None,
-        };
-        (bytes.filter(|bytes| bytes.len() == wanted.size))
-            .ok_or_else(|| invalid!("takes {wanted}, but was given {self:?}"))
-    }
-
-    /// A type that we don't know, such as a struct, only has to be aligned.
-    fn check_elements(
-        &self,
-        view: &View,
-        given: Option<ScalarType>,
-        element: Element,
-        wanted: ScalarType,
-        parameter: ParameterKind,
-    ) -> Result<()> {
-        match (given, wanted) {
-            (Some(ScalarType::U16), ScalarType::F16 | ScalarType::Bf16) => Ok(()),
-            (Some(_), _) => Err(self.mismatch(parameter).with_fix("cast the buffer")),
-            _ if !element.suits_scalar(wanted) => Err(self.mismatch(parameter)),
-            _ if view.offset.is_multiple_of(wanted.size()) => Ok(()),
-            _ => Err(invalid!("starts at byte {}, which is not aligned for {wanted}", view.offset)),
-        }
-    }
-
-    #[cold]
-    fn mismatch(&self, parameter: ParameterKind) -> crate::error::Error {
-        invalid!("takes {parameter}, but was given {self:?}")
-    }
-}
-
-fn check_resolved_elements(view: &View, given: Element, wanted: &ResolvedType) -> Result<()> {
-    let Element { name, size } = given;
-    if !given.suits(wanted) {
-        let error =
-            invalid!("takes a buffer of {wanted}, but was given one of {name} ({size} bytes)");
-        return Err(error.with_fix("if the layouts do agree, cast the buffer to bytes"));
-    }
-    match view.len {
-        // A kernel may read the end of a buffer of vectors as numbers.
-        len @ 1.. if len < wanted.size && wanted.scalar.is_none() => {
-            Err(invalid!("takes a buffer of {wanted}, but was given only {len} bytes"))
-        }
-        _ => Ok(()),
-    }
 }
 
 #[inline]
@@ -306,19 +206,6 @@ fn padded<const N: usize>(bytes: [u8; N]) -> [u8; 8] {
     let mut all = [0; 8];
     all[..N].copy_from_slice(&bytes);
     all
-}
-
-/// The bytes of `size` as an integer of that type, if it fits one.
-#[inline]
-fn narrow(size: &u64, to: ScalarType) -> Option<&[u8]> {
-    use ScalarType::{I8, I16, I32, I64, U8, U16, U32, U64};
-    let bits = match to {
-        U8 | U16 | U32 | U64 => 8 * to.size(),
-        I8 | I16 | I32 | I64 => 8 * to.size() - 1,
-        _ => return None,
-    };
-    let start = if cfg!(target_endian = "little") { 0 } else { 8 - to.size() };
-    (u128::from(*size) >> bits == 0).then(|| &bytemuck::bytes_of(size)[start..][..to.size()])
 }
 
 impl fmt::Debug for Arg<'_> {
@@ -369,6 +256,22 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// This buffer as an argument that the kernel may read and write.
+    ///
+    /// ```
+    /// # use streamexec::{ErrorKind, Grid};
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// # let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// # // SAFETY: the source is our own.
+    /// # let scale = unsafe { executor.compile(streamexec::Source::portable(source))? }.kernel("scale")?;
+    /// let x = stream.upload(&[1.0f32])?;
+    /// // SAFETY: `scale` touches the first `n` elements of `x`.
+    /// let launch = |x| unsafe { stream.launch(&scale, Grid::cover(1), (3.0f32, x, 1u32)) };
+    /// launch(x.write())?;
+    /// // The parameter is `float *x`, not `const float *x`.
+    /// assert_eq!(launch(x.read()).unwrap_err().kind(), ErrorKind::InvalidArgument);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[inline]
     pub fn write(&self) -> Arg<'_> {
         let element = ScalarType::of::<T>();

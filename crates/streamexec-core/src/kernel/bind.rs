@@ -1,4 +1,4 @@
-//! Checks arguments one by one, and converts them to what a backend takes.
+//! Checks a launch's list of arguments, and converts them to what a backend takes.
 
 use std::sync::Arc;
 

@@ -26,6 +26,20 @@ impl Grid {
     ///
     /// A portable kernel visits them with `FOR_ALL`. A platform's own kernel gets at least one
     /// thread for each element.
+    ///
+    /// ```
+    /// # use streamexec::Grid;
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// # let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// # // SAFETY: the source is our own.
+    /// # let scale = unsafe { executor.compile(streamexec::Source::portable(source))? }.kernel("scale")?;
+    /// let x = stream.upload(&[1.0f32; 1000])?;
+    /// // SAFETY: `scale` touches the first `n` elements of `x`.
+    /// unsafe { stream.launch(&scale, Grid::cover(x.len()), (2.0f32, x.write(), x.len()))? };
+    /// assert_eq!(stream.download(&x)?, [2.0; 1000]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[inline]
     pub fn cover(elements: usize) -> Self {
         Self { size: Size::Cover(elements), members: None, shared_bytes: 0, is_cooperative: false }
@@ -38,6 +52,22 @@ impl Grid {
     }
 
     /// A two-dimensional grid of `x` by `y` groups.
+    ///
+    /// ```
+    /// # use streamexec::{Grid, Source};
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let source = "KERNEL void number(u32 *x) {
+    ///     ONCE x[3 * GROUP_Y + GROUP_X] = 10 * GROUP_Y + GROUP_X;
+    /// }";
+    /// // SAFETY: the source is our own.
+    /// let number = unsafe { executor.compile(Source::portable(source))? }.kernel("number")?;
+    /// let x = stream.alloc::<u32>(6)?;
+    /// // SAFETY: each of the six groups writes its own element.
+    /// unsafe { stream.launch(&number, Grid::groups_2d(3, 2), (x.write(),))? };
+    /// assert_eq!(stream.download(&x)?, [0, 1, 2, 10, 11, 12]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[inline]
     pub fn groups_2d(x: usize, y: usize) -> Self {
         Self::groups_3d(x, y, 1)
@@ -55,6 +85,13 @@ impl Grid {
     }
 
     /// Sets the threads per group, for a kernel in a platform's own language.
+    ///
+    /// ```
+    /// # use streamexec::Grid;
+    /// // CUDA's `<<<64, 256, 1024>>>`.
+    /// let grid = Grid::groups(64).with_members([256, 1, 1]).with_shared_bytes(1024);
+    /// assert_ne!(grid, Grid::groups(64));
+    /// ```
     pub fn with_members(mut self, members: [u32; 3]) -> Self {
         self.members = Some(members);
         self

@@ -9,4 +9,5 @@ pub(crate) mod grid;
 pub(crate) mod list;
 pub(crate) mod module;
 pub(crate) mod owned;
+pub(crate) mod parameter;
 pub(crate) mod variable;

@@ -66,6 +66,16 @@ impl Executor {
     /// # Safety
     /// Loading can run the source's code, and the compiler's options can do anything. Both must be
     /// trusted.
+    ///
+    /// ```
+    /// # use streamexec::Source;
+    /// # let executor = streamexec::open("host")?;
+    /// let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// // SAFETY: the source is our own.
+    /// let module = unsafe { executor.compile(Source::portable(source))? };
+    /// assert_eq!(module.kernel_names(), ["scale"]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub unsafe fn compile(&self, source: impl Into<Source>) -> Result<Module> {
         self.check()?;
         let source = source.into();
@@ -129,6 +139,17 @@ impl Module {
     ///
     /// # Errors
     /// The module has none; the error lists those that it has.
+    ///
+    /// ```
+    /// # use streamexec::Source;
+    /// # let executor = streamexec::open("host")?;
+    /// let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// // SAFETY: the source is our own.
+    /// let module = unsafe { executor.compile(Source::portable(source))? };
+    /// assert_eq!(module.kernel("scale")?.name(), "scale");
+    /// assert!(module.kernel("shift").is_err());
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         self.executor().check()?;
         self.executor().context().with_oom_retry(|| self.load_kernel(name))
@@ -208,6 +229,19 @@ impl Module {
     ///
     /// # Errors
     /// The backend has no binary form of this module.
+    ///
+    /// ```
+    /// # use streamexec::{Format, Source};
+    /// # let executor = streamexec::open("host")?;
+    /// let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// // SAFETY: the source is our own.
+    /// let module = unsafe { executor.compile(Source::portable(source))? };
+    /// let bytes = module.binary()?.as_binary()?.to_vec(); // to store or to ship
+    /// // SAFETY: the bytes were compiled from our own source.
+    /// let loaded = unsafe { executor.compile(Source::binary(Format::PORTABLE_BINARY, bytes))? };
+    /// assert_eq!(loaded.kernel_names(), ["scale"]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn binary(&self) -> Result<Source> {
         self.executor().check()?;
         let none = || Error::new(ErrorKind::Unsupported, "the backend has none for this module");
@@ -247,6 +281,18 @@ impl Kernel {
     }
 
     /// Its parameters, if the backend knows them.
+    ///
+    /// ```
+    /// # use streamexec::{ParameterKind, ScalarType, Source};
+    /// # let executor = streamexec::open("host")?;
+    /// let source = "KERNEL void scale(float a, float *x, u32 n) { FOR_ALL(i, n) x[i] *= a; }";
+    /// // SAFETY: the source is our own.
+    /// let module = unsafe { executor.compile(Source::portable(source))? };
+    /// let scale = module.kernel("scale")?;
+    /// let x = &scale.parameters().unwrap()[1];
+    /// assert_eq!((&*x.name, x.kind), ("x", ParameterKind::Write(Some(ScalarType::F32))));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn parameters(&self) -> Option<&[Parameter]> {
         self.loaded.info.parameters.as_deref()
     }

@@ -29,6 +29,14 @@ scalars!(u8, i8, u16, i16, u32, i32, u64, i64, usize, f32, f64);
 
 impl<T: Scalar> Variable<T> {
     /// A new variable with the value that it is recorded with.
+    ///
+    /// ```
+    /// # use streamexec::Variable;
+    /// let position = Variable::new(0u32);
+    /// let copy = position;
+    /// assert_eq!((copy, copy.value()), (position, 0));
+    /// assert_ne!(position, Variable::new(0)); // another variable, with the same value
+    /// ```
     pub fn new(value: T) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
         Self { value, id: MADE.fetch_add(1, Ordering::Relaxed) % u32::MAX + 1 }

@@ -35,6 +35,33 @@ impl Executor {
     ///
     /// # Errors
     /// The device has an allocator already.
+    ///
+    /// ```
+    /// # use std::{alloc::{self, Layout}, ffi::c_void, ptr::NonNull};
+    /// # use streamexec::{Allocator, Error, ErrorKind, Result};
+    /// struct Pages;
+    /// // SAFETY: each allocation is new host memory, aligned to a page.
+    /// unsafe impl Allocator for Pages {
+    ///     fn allocate(&self, bytes: usize, _alignment: usize) -> Result<NonNull<c_void>> {
+    ///         // SAFETY: `bytes` is at least 1.
+    ///         let start = unsafe { alloc::alloc(Layout::from_size_align(bytes, 4096).unwrap()) };
+    ///         NonNull::new(start.cast()).ok_or_else(|| Error::new(ErrorKind::OutOfMemory, "no pages"))
+    ///     }
+    ///
+    ///     unsafe fn deallocate(&self, handle: NonNull<c_void>, bytes: usize) {
+    ///         let layout = Layout::from_size_align(bytes, 4096).unwrap();
+    ///         // SAFETY: `allocate` gave this handle, with this layout.
+    ///         unsafe { alloc::dealloc(handle.as_ptr().cast(), layout) }
+    ///     }
+    /// }
+    ///
+    /// # let manager = streamexec::Manager::new();
+    /// # manager.register(streamexec::host::registration())?;
+    /// let executor = manager.open("host")?;
+    /// executor.set_allocator(Pages)?;
+    /// assert_eq!(executor.alloc::<u8>(100)?.map()?.as_ptr().addr() % 4096, 0);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn set_allocator(&self, allocator: impl Allocator) -> Result<()> {
         self.check()?;
         let taken = |_| Error::new(ErrorKind::Conflict, "it has one already");
@@ -48,6 +75,16 @@ impl Executor {
     ///
     /// # Errors
     /// The process has forked.
+    ///
+    /// ```
+    /// # let manager = streamexec::Manager::new();
+    /// # manager.register(streamexec::host::registration())?;
+    /// let executor = manager.open("host")?;
+    /// drop(executor.alloc::<u8>(4096)?);
+    /// executor.set_caching(false)?;
+    /// assert_eq!(executor.memory_stats()?.cached_bytes, 0);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn set_caching(&self, caching: bool) -> Result<()> {
         crate::fork::check()?;
         self.context().device_pool.set_caching(caching);

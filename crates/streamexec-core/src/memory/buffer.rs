@@ -27,7 +27,7 @@ pub struct Buffer<T> {
     element: PhantomData<fn() -> T>,
 }
 
-buffer_basics!(Buffer);
+buffer_basics!(Buffer, "alloc");
 
 impl<T: Pod> Buffer<T> {
     /// Whether the host reaches its memory as it is, so that [mapping](Self::map) it needs no driver.
@@ -45,6 +45,13 @@ impl Executor {
     /// # Errors
     /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device is full now, and
     /// [`TooLarge`](crate::ErrorKind::TooLarge) if the buffer can never fit.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// let buffer = executor.alloc::<f32>(1024)?;
+    /// assert_eq!(buffer.len(), 1024);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         View::allocate::<T>(self, Location::Device, len, User::Unknown).map(Buffer::from_view)

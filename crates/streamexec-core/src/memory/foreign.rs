@@ -30,6 +30,17 @@ impl Executor {
     /// The elements must be initialised, and valid for as long as `owner` lives. Unless the buffer
     /// is [frozen](Buffer::freeze) they must be writable. Only uses through this buffer are ordered,
     /// so any other must not conflict with those.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let mut data = vec![1u32, 2, 3, 4];
+    /// let address = data.as_mut_ptr().cast();
+    /// // SAFETY: the buffer owns the vector, which nothing else uses from now on.
+    /// let buffer = unsafe { executor.adopt::<u32>(address, 1..3, data)? };
+    /// assert_eq!(stream.download(&buffer)?, [2, 3]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub unsafe fn adopt<T: Pod>(
         &self,
         handle: *mut c_void,

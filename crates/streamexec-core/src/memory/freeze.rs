@@ -21,6 +21,15 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Errors
     /// Work that should have written it failed, or it is mapped for writing.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let weights = stream.upload(&[1.0f32, 2.0])?;
+    /// weights.freeze()?;
+    /// assert!(stream.fill(&weights, 0.0).is_err());
+    /// assert_eq!(stream.download(&weights)?, [1.0, 2.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn freeze(&self) -> Result<()> {
         let block: &Arc<Block> = &self.view.block;
         if !self.is_frozen() && block.span.is_some() {

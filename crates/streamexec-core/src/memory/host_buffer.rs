@@ -29,13 +29,22 @@ pub struct HostBuffer<T> {
     element: PhantomData<fn() -> T>,
 }
 
-buffer_basics!(HostBuffer);
+buffer_basics!(HostBuffer, "alloc_host");
 
 impl<T: Pod> HostBuffer<T> {
     /// Waits for the work that writes these elements, and lets the host read them.
     ///
     /// # Errors
     /// That work failed, or a guard for writing them is alive.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let host = executor.alloc_host::<u8>(2)?;
+    /// stream.copy(&stream.upload(&[1, 2])?, &host)?;
+    /// assert_eq!(*host.map()?, [1, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn map(&self) -> Result<ReadGuard<T>> {
         ReadGuard::new(HostAccess::new(&self.view, Mode::Read)?)
     }
@@ -44,6 +53,14 @@ impl<T: Pod> HostBuffer<T> {
     ///
     /// # Errors
     /// Work that should have written them failed, or another guard for them is alive.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// let host = executor.alloc_host::<u8>(3)?;
+    /// host.map_mut()?[1] = 7;
+    /// assert_eq!(*host.map()?, [0, 7, 0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn map_mut(&self) -> Result<WriteGuard<T>> {
         WriteGuard::new(HostAccess::new(&self.view, Mode::Update)?)
     }
@@ -52,6 +69,16 @@ impl<T: Pod> HostBuffer<T> {
     ///
     /// # Errors
     /// The lengths differ, or a guard for the elements is alive.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let (host, device) = (executor.alloc_host::<u8>(2)?, stream.alloc(2)?);
+    /// host.copy_from_slice(&[1, 2])?;
+    /// stream.copy(&host, &device)?;
+    /// assert_eq!(stream.download(&device)?, [1, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn copy_from_slice(&self, data: &[T]) -> Result<()> {
         if data.len() != self.len() {
             let error =
@@ -68,6 +95,13 @@ impl Executor {
     ///
     /// # Errors
     /// The system has no room.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// let host = executor.alloc_host::<u32>(3)?;
+    /// assert_eq!(*host.map()?, [0, 0, 0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn alloc_host<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
         let view = View::allocate::<T>(self, Location::Host, len, User::Unknown)?;
         WriteGuard::<u8>::new(HostAccess::new(&view, Mode::Replace)?)?.fill(0);

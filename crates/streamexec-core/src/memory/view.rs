@@ -238,9 +238,10 @@ pub trait HasView<T> {
 /// A [`Buffer`](crate::Buffer) or a [`HostBuffer`](crate::HostBuffer) of `T`.
 pub trait AnyBuffer<T>: HasView<T> {}
 
-/// The methods and traits that both kinds of buffer have.
+/// The methods and traits that both kinds of buffer have. `$alloc` is the method of `Executor` that
+/// allocates one, for the examples.
 macro_rules! buffer_basics {
-    ($name:ident) => {
+    ($name:ident, $alloc:literal) => {
         impl<T: Pod> $name<T> {
             /// The view must be a whole number of aligned elements.
             #[inline]
@@ -267,6 +268,15 @@ macro_rules! buffer_basics {
             ///
             /// # Errors
             /// The range is not within the buffer.
+            ///
+            /// ```
+            /// # let executor = streamexec::open("host")?;
+            #[doc = concat!("let buffer = executor.", $alloc, "::<u32>(4)?;")]
+            /// buffer.view(2..)?.map_mut()?.fill(7);
+            /// assert_eq!(buffer.map()?[2..], [7, 7]);
+            /// assert!(buffer.view(2..5).is_err());
+            /// # Ok::<(), streamexec::Error>(())
+            /// ```
             pub fn view(&self, range: impl std::ops::RangeBounds<usize>) -> Result<Self> {
                 self.view.elements::<T>(range).map(Self::from_view)
             }
@@ -275,11 +285,28 @@ macro_rules! buffer_basics {
             ///
             /// # Errors
             /// The bytes are not a whole number of aligned elements of `U`.
+            ///
+            /// ```
+            /// # let executor = streamexec::open("host")?;
+            #[doc = concat!("let buffer = executor.", $alloc, "::<f32>(2)?;")]
+            /// buffer.map_mut()?.fill(1.0);
+            /// assert_eq!(*buffer.cast::<u32>()?.map()?, [1f32.to_bits(); 2]);
+            /// assert_eq!(buffer.cast::<u8>()?.len(), 8);
+            /// # Ok::<(), streamexec::Error>(())
+            /// ```
             pub fn cast<U: Pod>(&self) -> Result<$name<U>> {
                 self.view.cast::<U>().map($name::from_view)
             }
 
             /// Whether the two share any byte.
+            ///
+            /// ```
+            /// # let executor = streamexec::open("host")?;
+            #[doc = concat!("let buffer = executor.", $alloc, "::<u32>(4)?;")]
+            /// let (front, back) = (buffer.view(..2)?, buffer.view(2..)?);
+            /// assert!(buffer.overlaps(&front) && !front.overlaps(&back));
+            /// # Ok::<(), streamexec::Error>(())
+            /// ```
             pub fn overlaps<U>(&self, other: &$name<U>) -> bool {
                 self.view.overlaps(&other.view)
             }

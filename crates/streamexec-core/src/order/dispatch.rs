@@ -31,7 +31,8 @@ pub(super) struct Dependency {
     pub failures_until: u64,
 }
 
-/// How far a stream has waited for another, and how far it shares that one's failures already.
+/// Up to which command a stream has waited for another stream, and up to which it already shares
+/// that stream's failures.
 struct Waited {
     until: Point,
     failures_until: u64,
@@ -238,7 +239,8 @@ impl Dispatcher {
     }
 }
 
-/// A wait for another device also ends if that is lost, and only its event can tell which it was.
+/// A wait for another device also ends if that is lost, and only the event can tell a loss from a
+/// completion.
 fn loss_check(point: Point, recorded: RecordedEvent) -> LossCheck {
     Arc::new(move || {
         let error = (!point.has_completed()).then(|| recorded.event.query().err()).flatten()?;

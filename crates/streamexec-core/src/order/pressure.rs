@@ -27,7 +27,8 @@ pub(crate) struct Pressure {
 
 #[derive(Default)]
 struct State {
-    /// The count and the further calls of each command that has more than one, and the sum of those.
+    /// For each command that is several backend calls: its count, and its calls beyond the first.
+    /// `extra_calls` is the sum of the latter.
     multi_call_commands: VecDeque<(u64, u64)>,
     extra_calls: u64,
     /// The command that keeps the oldest freed block from a pool, and the bytes of all such blocks.

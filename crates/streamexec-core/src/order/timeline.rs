@@ -145,8 +145,8 @@ impl Timeline {
         self.monitor.failure(count).or_else(lost).map_or(Ok(()), Err)
     }
 
-    /// Fails a command that follows work of a lost device. Its memory, and that of all later commands
-    /// of this stream, is never used again.
+    /// Fails a command that follows work of a lost device, which makes it *abandoned*. Its memory,
+    /// and that of all later commands of this stream, is never used again.
     pub fn abandon(&self, count: u64, cause: Error) {
         self.monitor.fail(count, cause);
         self.abandoned_from.fetch_min(count, Release);

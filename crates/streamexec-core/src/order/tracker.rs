@@ -50,7 +50,7 @@ pub(crate) struct Tracker {
     writes: Uses,
     reads: Uses,
     fence: Points,
-    /// The device cannot have a part written while another part is in use.
+    /// The device lacks `concurrent_writes`, so a write conflicts with every use of the block.
     indivisible: bool,
     extras: Option<Box<Extras>>,
 }

@@ -140,6 +140,14 @@ impl Platform {
     /// # Errors
     /// Why the platform is unavailable: its library is missing, it did not start, or it has no
     /// devices.
+    ///
+    /// ```
+    /// # let platform = streamexec::Manager::with_linked().platform("host")?;
+    /// let devices = platform.devices()?;
+    /// assert_eq!(devices[0].kind, streamexec::DeviceKind::Cpu);
+    /// assert!(!platform.is_initialized());
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn devices(&self) -> Result<Vec<DeviceDescription>> {
         Ok(self.listed()?.to_vec())
     }
@@ -221,6 +229,15 @@ impl Platform {
     /// # Errors
     /// An option is unknown or wrong, the platform is unavailable, or it is initialised already
     /// with other options. A failure leaves it as it was.
+    ///
+    /// ```
+    /// # use streamexec::{ErrorKind, Options};
+    /// # let platform = streamexec::Manager::with_linked().platform("host")?;
+    /// platform.initialize(&Options::new().with("workers", "1"))?;
+    /// let error = platform.initialize(&Options::new()).unwrap_err();
+    /// assert_eq!(error.kind(), ErrorKind::Conflict);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn initialize(&self, options: &Options) -> Result<()> {
         fork::check()?;
         (options.check_keys("option", &self.backend().option_keys()))
@@ -259,6 +276,16 @@ impl Platform {
     /// # Errors
     /// [`Busy`](ErrorKind::Busy) while an executor of it or of its sub-devices, or anything made on
     /// one, is alive.
+    ///
+    /// ```
+    /// # let platform = streamexec::Manager::with_linked().platform("host")?;
+    /// let executor = platform.executor(0)?;
+    /// assert!(platform.reset().is_err());
+    /// drop(executor);
+    /// platform.reset()?;
+    /// assert!(!platform.is_initialized());
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn reset(&self) -> Result<()> {
         fork::check()?;
         let busy = |cause: &str, device| {
@@ -284,6 +311,14 @@ impl Platform {
     /// # Errors
     /// The platform is unavailable, it has no such device, or the device options are unknown or
     /// conflict with those that the device is open with.
+    ///
+    /// ```
+    /// # let platform = streamexec::Manager::with_linked().platform("host")?;
+    /// assert!(platform.existing_executor(0).is_none());
+    /// let executor = platform.executor(0)?;
+    /// assert_eq!(platform.executor(0)?, executor);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[inline]
     pub fn executor(&self, config: impl Into<ExecutorConfig>) -> Result<Executor> {
         let config = config.into();
@@ -306,6 +341,13 @@ impl Platform {
     ///
     /// # Errors
     /// As for [`executor`](Self::executor).
+    ///
+    /// ```
+    /// # let platform = streamexec::Manager::with_linked().platform("host")?;
+    /// let executor = platform.uncached_executor(0)?;
+    /// assert_ne!(platform.executor(0)?, executor);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn uncached_executor(&self, config: impl Into<ExecutorConfig>) -> Result<Executor> {
         let config = config.into();
         fork::check()?;
@@ -364,6 +406,13 @@ impl Platform {
     ///
     /// # Errors
     /// The platform is unavailable, or has no such device.
+    ///
+    /// ```
+    /// # let platform = streamexec::Manager::with_linked().platform("host")?;
+    /// let providers = platform.providers(0)?;
+    /// assert!(providers.iter().any(|it| it.kind == "blas" && it.unavailable.is_none()));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn providers(&self, ordinal: usize) -> Result<Vec<ProviderDescription>> {
         let devices = self.listed()?;
         let device = device_at(&devices, ordinal).map_err(|error| error.at(self.name(), None))?;
@@ -375,6 +424,18 @@ impl Platform {
     ///
     /// # Errors
     /// The process has forked.
+    ///
+    /// ```
+    /// # let platform = streamexec::Manager::with_linked().platform("host")?;
+    /// let (sender, ordinals) = std::sync::mpsc::channel();
+    /// let listener = platform.listen(move |command| _ = sender.send(command.ordinal))?;
+    /// let executor = platform.executor(0)?;
+    /// executor.stream()?.zeros::<u8>(16)?;
+    /// executor.synchronize()?;
+    /// listener.flush();
+    /// assert_eq!(ordinals.try_recv(), Ok(0));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn listen(&self, each: impl Fn(&CommandTrace) + Send + Sync + 'static) -> Result<Listener> {
         self.0.listeners.clone().listen(each)
     }

@@ -41,6 +41,13 @@ impl Manager {
     }
 
     /// A private manager with every backend that the global one starts with.
+    ///
+    /// ```
+    /// # use streamexec::Manager;
+    /// let own = Manager::with_linked().platform("host")?;
+    /// assert_ne!(own, Manager::global().platform("host")?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn with_linked() -> Self {
         let mut manager = Self::new();
         for registration in linked::all() {
@@ -72,6 +79,14 @@ impl Manager {
     ///
     /// # Errors
     /// Its name is not allowed, or another platform has its name or id.
+    ///
+    /// ```
+    /// # use streamexec::Manager;
+    /// let manager = Manager::new();
+    /// manager.register(streamexec::host::registration().renamed("decoder"))?;
+    /// assert_eq!(manager.open("decoder")?.to_string(), "decoder:0");
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn register(&self, registration: Registration) -> Result<()> {
         fork::check()?;
         let allowed = |name: &str| {
@@ -104,6 +119,12 @@ impl Manager {
     ///
     /// # Errors
     /// Two linked backends clash, or the process has forked.
+    ///
+    /// ```
+    /// let platforms = streamexec::Manager::global().platforms()?;
+    /// assert!(platforms.iter().any(|platform| platform.name() == "host"));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn platforms(&self) -> Result<Vec<Platform>> {
         self.check(|_| true)?;
         Ok(self.platforms.read().clone())
@@ -113,6 +134,14 @@ impl Manager {
     ///
     /// # Errors
     /// As for [`platforms`](Self::platforms).
+    ///
+    /// ```
+    /// # let manager = streamexec::Manager::new();
+    /// # manager.register(streamexec::host::registration())?;
+    /// let available = manager.platforms_where(|platform| platform.devices().is_ok())?;
+    /// assert_eq!(available[0].name(), "host");
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn platforms_where(&self, filter: impl FnMut(&Platform) -> bool) -> Result<Vec<Platform>> {
         Ok(self.platforms()?.into_iter().filter(filter).collect())
     }
@@ -121,6 +150,13 @@ impl Manager {
     ///
     /// # Errors
     /// There is none; the error lists the known ones. Or two linked backends claim the name.
+    ///
+    /// ```
+    /// # use streamexec::{ErrorKind, Manager};
+    /// assert_eq!(Manager::global().platform("CPU")?.name(), "host");
+    /// assert_eq!(Manager::global().platform("hots").unwrap_err().kind(), ErrorKind::NotLinked);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn platform(&self, name: &str) -> Result<Platform> {
         let name = name.trim();
         self.find(|known| known.has_name(name), |known| text::unknown("platform", name, known))

@@ -43,6 +43,12 @@ impl Manager {
     ///
     /// # Errors
     /// As for [`open`].
+    ///
+    /// ```
+    /// let manager = streamexec::Manager::with_linked();
+    /// assert!(!manager.open("host")?.shares_context(&streamexec::open("host")?));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn open(&self, spec: &str) -> Result<Executor> {
         Selector::new(spec).select(self).map(|selection| selection.executor)
     }
@@ -55,7 +61,7 @@ type Requirement = (String, Arc<dyn Fn(&DeviceDescription) -> bool + Send + Sync
 /// ```
 /// # use streamexec::{Format, Manager, Selector};
 /// let selection = Selector::new("auto").require_format(Format::PORTABLE).select(Manager::global())?;
-/// println!("chose {}", selection.executor);
+/// assert!(selection.executor.description().capabilities.loads(&Format::PORTABLE));
 /// for other in &selection.passed_over {
 ///     println!("passed over {other}");
 /// }
@@ -88,6 +94,12 @@ impl Selector {
     }
 
     /// Accepts only devices that pass `test`. Messages say that others "lack `what`".
+    ///
+    /// ```
+    /// # use streamexec::Selector;
+    /// let selector = Selector::new("host").require("1 EiB", |device| device.memory_bytes >= 1 << 60);
+    /// assert!(selector.open().unwrap_err().to_string().contains("1 EiB"));
+    /// ```
     pub fn require(
         mut self,
         what: &str,
@@ -119,6 +131,14 @@ impl Selector {
     ///
     /// # Errors
     /// As for [`open`].
+    ///
+    /// ```
+    /// # use streamexec::{PluginConfig, Selector};
+    /// let plugins = PluginConfig::new().with("blas", "portable");
+    /// let executor = Selector::new("host").with_plugins(plugins.clone()).open()?;
+    /// assert_eq!(*executor.plugins(), plugins);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn open(&self) -> Result<Executor> {
         self.select(Manager::global()).map(|selection| selection.executor)
     }
@@ -127,6 +147,14 @@ impl Selector {
     ///
     /// # Errors
     /// As for [`open`].
+    ///
+    /// ```
+    /// # use streamexec::{Manager, Selector};
+    /// let selection = Selector::new("host").select(Manager::global())?;
+    /// assert_eq!(selection.executor.platform_name(), "host");
+    /// assert!(selection.passed_over.is_empty()); // the spec names its platform
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn select(&self, manager: &Manager) -> Result<Selection> {
         self.with_spec(|spec| {
             let (found, mut passed_over) = candidates::find(manager, spec, &|d| self.unmet(d))?;
@@ -168,6 +196,14 @@ impl Selector {
     ///
     /// # Errors
     /// As for [`open`].
+    ///
+    /// ```
+    /// # use streamexec::{Manager, Selector};
+    /// let selector = Selector::new("host");
+    /// let candidates = selector.candidates(Manager::global())?;
+    /// assert_eq!(selector.open_candidate(&candidates[0])?.to_string(), "host:0");
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn candidates(&self, manager: &Manager) -> Result<Vec<Candidate>> {
         self.with_spec(|spec| {
             let (mut found, _) = candidates::find(manager, spec, &|device| self.unmet(device))?;

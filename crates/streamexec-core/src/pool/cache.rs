@@ -178,7 +178,8 @@ impl Pool {
                         state.free.cut(address, if split { self.rounded(size) } else { usize::MAX })
                     {
                         state.live += size;
-                        // Charging only on growth would let the pool grow each time that it ran out.
+                        // Back-pressure only on growth would let the pool grow each time that it
+                        // ran out.
                         state.free.charge_streams(|point| request.user.may_inherit(point));
                         return Ok(free);
                     }

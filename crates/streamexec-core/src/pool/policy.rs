@@ -112,7 +112,8 @@ pub(super) fn decide(pool: &Snapshot<'_>) -> Step {
         return pool.grow();
     }
 
-    // The pool is full. A hole costs nothing, since its allocation stays anyway.
+    // The pool is full. Using a free part of a split allocation costs nothing, since that
+    // allocation stays anyway.
     if let Some(step) = pool.best(|it| !it.may_block && it.size < it.allocation_size) {
         return step;
     }
@@ -175,7 +176,7 @@ impl Snapshot<'_> {
     }
 
     fn grow(&self) -> Step {
-        // Sizes that vary could otherwise leave ever more behind that nothing fits.
+        // Varying sizes could otherwise leave more and more idle allocations that no request fits.
         let unused = self.releasable.saturating_sub(self.peak.max(self.size).saturating_mul(2));
         if !self.is_lean() {
             return Step::Grow { size: self.size, outgrown: 0, total: unused };

@@ -6,7 +6,7 @@
 //!
 //! An entry's *key* is made of strings: the parts that the backend gives, and then the source's
 //! compiler options. Each is written as its length in bytes in decimal, a colon and its text. The
-//! key is the total length of all that, as 8 little-endian bytes, followed by all that.
+//! key starts with the total length of those, as 8 little-endian bytes.
 //!
 //! An entry is one file, whose name is the key's XXH3-128 in 32 lower-case hexadecimal digits.
 //!
@@ -40,9 +40,9 @@ const MAGIC: &[u8; 8] = b"sxcache\x01";
 /// the compiler and the device. `load` makes a module from stored code. `build` makes one from
 /// source, and also returns the code to store, if there is any.
 ///
-/// An entry that is damaged, or that `load` refuses, is built again. A cache that cannot be used
-/// is skipped. So it is for source whose text or options may have the compiler read a file, since
-/// that can change unseen.
+/// An entry that is damaged, or that `load` refuses, is built again. The cache is skipped if it
+/// cannot be used, or if the source's text or options may make the compiler read a file, since that
+/// file can change unseen.
 ///
 /// # Errors
 /// Only those of `build`.

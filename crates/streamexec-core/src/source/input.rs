@@ -44,11 +44,24 @@ enum Content {
 
 impl Source {
     /// C in the portable dialect, which compiles for every backend. At most 16 MiB.
+    ///
+    /// ```
+    /// # use streamexec::{Format, Source};
+    /// let source = Source::portable("KERNEL void clear(float *x, u64 n) { FOR_ALL(i, n) x[i] = 0; }");
+    /// assert_eq!(*source.format(), Format::PORTABLE);
+    /// ```
     pub fn portable(text: impl Into<String>) -> Self {
         Self::text(Format::PORTABLE, text)
     }
 
     /// Text in a platform's own language. At most 16 MiB. It may end in a NUL, as a C string does.
+    ///
+    /// ```
+    /// # use streamexec::{Format, Source};
+    /// let source = Source::text(Format::new("opencl-c"), "__kernel void nothing() {}\0");
+    /// assert_eq!(source.as_text()?, "__kernel void nothing() {}");
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn text(format: Format, text: impl Into<String>) -> Self {
         let mut text = text.into();
         let is_padding = |c: char| c == '\0' || c.is_ascii_whitespace();
@@ -90,6 +103,12 @@ impl Source {
     ///
     /// A Rust number or `bool` becomes a C constant with its value, and a float keeps its type:
     /// `8f32` is `8.0f`. Anything else is the text that it displays.
+    ///
+    /// ```
+    /// # use streamexec::Source;
+    /// let source = Source::portable("").with_define("T", "float").with_define("GAIN", 8f32);
+    /// assert!(source.directives().starts_with("#define T float\n#define GAIN 8.0f\n"));
+    /// ```
     pub fn with_define(mut self, name: &str, value: impl fmt::Display) -> Self {
         self.defines.retain(|(earlier, _)| earlier != name.trim());
         self.defines.push((name.trim().to_owned(), define::spelling(&value)));
@@ -97,6 +116,12 @@ impl Source {
     }
 
     /// Passes one argument to the backend's compiler. No shell reads it, so a path needs no quotes.
+    ///
+    /// ```
+    /// # use streamexec::Source;
+    /// let source = Source::portable("").with_compiler_option("-O3").with_compiler_option("-I my kernels");
+    /// assert_eq!(source.compiler_options(), ["-O3", "-Imy kernels"]);
+    /// ```
     pub fn with_compiler_option(mut self, option: impl Into<String>) -> Self {
         let option = option.into();
         // A compiler would take the space in `-I folder` for a part of the folder's name.
@@ -109,6 +134,13 @@ impl Source {
 
     /// Asks for this many threads per group of a portable kernel, on devices whose groups have
     /// several.
+    ///
+    /// ```
+    /// # use streamexec::Source;
+    /// let source = Source::portable("").with_members(128);
+    /// assert_eq!(source.members_within(256, 1024)?, 128);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn with_members(mut self, members: u32) -> Self {
         self.members = Some(members);
         self

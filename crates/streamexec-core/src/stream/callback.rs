@@ -48,6 +48,15 @@ impl Stream {
     ///
     /// # Errors
     /// The stream is known to have failed. The callback is then dropped without running.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// stream.callback(move || Ok(sender.send("done")?))?;
+    /// stream.synchronize()?;
+    /// assert_eq!(receiver.try_recv(), Ok("done"));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn callback(
         &self,
         callback: impl FnOnce() -> CallbackResult + Send + 'static,
@@ -60,6 +69,16 @@ impl Stream {
     ///
     /// # Errors
     /// The stream is known to have failed, or the buffer is mapped for writing.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let (host, (sender, sums)) = (executor.alloc_host::<u32>(3)?, std::sync::mpsc::channel());
+    /// stream.copy(&stream.upload(&[1, 2, 3])?, &host)?;
+    /// stream.callback_reading(&host, move |values| Ok(sender.send(values.iter().sum::<u32>())?))?;
+    /// assert_eq!(sums.recv(), Ok(6));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn callback_reading<T: Pod>(
         &self,
         buffer: &HostBuffer<T>,
@@ -75,6 +94,18 @@ impl Stream {
     ///
     /// # Errors
     /// The stream is known to have failed, or the buffer is mapped.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let host = executor.alloc_host::<u32>(2)?;
+    /// stream.callback_writing(&host, |values| {
+    ///     values.fill(7);
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(*host.map()?, [7, 7]); // waits for the callback
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn callback_writing<T: Pod>(
         &self,
         buffer: &HostBuffer<T>,

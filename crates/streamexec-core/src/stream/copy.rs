@@ -65,6 +65,14 @@ impl Stream {
     ///
     /// # Errors
     /// Their lengths differ, they overlap, or one is mapped.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (source, target) = (stream.upload(&[1u8, 2])?, stream.zeros(4)?);
+    /// stream.copy(&source, &target.view(1..3)?)?;
+    /// assert_eq!(stream.download(&target)?, [0, 1, 2, 0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn copy<T: Pod>(
         &self,
         source: &impl AnyBuffer<T>,

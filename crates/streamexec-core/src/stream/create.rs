@@ -16,6 +16,15 @@ impl Executor {
     ///
     /// # Errors
     /// The device is lost, or the driver refuses.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// let (copies, compute) = (executor.stream()?, executor.stream()?);
+    /// let buffer = copies.upload(&[1u8, 2])?;
+    /// drop(copies); // the upload still happens
+    /// assert_eq!(compute.download(&buffer)?, [1, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn stream(&self) -> Result<Stream> {
         self.stream_with_priority(Priority::Normal)
     }
@@ -24,6 +33,14 @@ impl Executor {
     ///
     /// # Errors
     /// The device is lost, or the driver refuses.
+    ///
+    /// ```
+    /// # use streamexec::Priority;
+    /// # let executor = streamexec::open("host")?;
+    /// let urgent = executor.stream_with_priority(Priority::High)?;
+    /// assert_eq!(urgent.priority(), Priority::High);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn stream_with_priority(&self, priority: Priority) -> Result<Stream> {
         Stream::new(self, priority, None, None)
     }

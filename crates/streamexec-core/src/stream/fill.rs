@@ -17,6 +17,13 @@ impl Stream {
     ///
     /// # Errors
     /// As for [`alloc`](Self::alloc) and [`fill`](Self::fill).
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let buffer = stream.zeros::<f32>(3)?;
+    /// assert_eq!(stream.download(&buffer)?, [0.0; 3]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         let buffer = self.alloc_for(len, User::Writer(self.timeline()))?;
         self.fill_bytes(&buffer.view, &[0]).map(|()| buffer)
@@ -26,6 +33,14 @@ impl Stream {
     ///
     /// # Errors
     /// The buffer is mapped, or on another device.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let pixels = stream.alloc::<[u8; 3]>(2)?;
+    /// stream.fill(&pixels, [255, 128, 0])?;
+    /// assert_eq!(stream.download(&pixels)?, [[255, 128, 0]; 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn fill<T: Pod>(&self, target: &Buffer<T>, value: T) -> Result<()> {
         self.fill_bytes(&target.view, shortest_period(bytemuck::bytes_of(&value)))
     }

@@ -100,7 +100,8 @@ impl Stream {
         self.queue().submit(command)
     }
 
-    /// Commands go through [`submit`](Self::submit), unless they have good reason not to.
+    /// Submitting directly to the queue skips the checks of [`submit`](Self::submit), which most
+    /// commands need.
     #[inline]
     pub(super) fn queue(&self) -> &Arc<Queue> {
         &self.0.queue.0
@@ -212,11 +213,19 @@ impl Stream {
     /// While nobody listens and no graph is being recorded, the name is not even formatted.
     ///
     /// ```
-    /// let stream = streamexec::open("host")?.stream()?;
-    /// for layer in 0..3 {
+    /// # let manager = streamexec::Manager::with_linked();
+    /// # let stream = manager.open("host")?.stream()?;
+    /// let (sender, ranges) = std::sync::mpsc::channel();
+    /// let listener = stream.executor().listen(move |command| {
+    ///     command.ranges.iter().for_each(|range| _ = sender.send(range.name.to_string()));
+    /// })?;
+    /// for layer in 0..2 {
     ///     let _range = stream.range(format_args!("layer {layer}"));
     ///     stream.zeros::<f32>(1024)?;
     /// }
+    /// # stream.record()?.wait()?;
+    /// drop(listener);
+    /// assert_eq!(Vec::from_iter(ranges.try_iter()), ["layer 0", "layer 1"]);
     /// # Ok::<(), streamexec::Error>(())
     /// ```
     pub fn range(&self, name: impl fmt::Display) -> RangeGuard {
@@ -240,6 +249,14 @@ impl Stream {
     ///
     /// # Errors
     /// As for [`Executor::alloc`].
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let buffer = stream.alloc::<u32>(2)?;
+    /// stream.fill(&buffer, 7)?;
+    /// assert_eq!(stream.download(&buffer)?, [7, 7]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     #[inline]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.alloc_for(len, User::Stream(self.timeline()))
@@ -259,6 +276,14 @@ impl Stream {
     ///
     /// # Errors
     /// The device is lost. A failed stream still records, and the event gives the cause.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let _zeros = stream.zeros::<u8>(1024)?;
+    /// stream.record()?.wait()?;
+    /// assert!(stream.query()?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn record(&self) -> Result<Event> {
         let (timeline, counts) = (self.timeline(), &self.timeline().counts);
         self.executor().check()?;
@@ -307,6 +332,17 @@ impl Stream {
     /// # Errors
     /// This stream has failed. A failure of the event's work is returned here if it is already
     /// known, and otherwise by a later call on this stream.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// let (first, second) = (executor.stream()?, executor.stream()?);
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// first.callback(move || Ok(sender.send("first")?))?;
+    /// second.wait(&first.record()?)?;
+    /// second.synchronize()?;
+    /// assert_eq!(receiver.try_recv(), Ok("first"));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn wait(&self, event: &Event) -> Result<()> {
         self.submit(Command::following(&event.point))?.check()
     }
@@ -316,6 +352,15 @@ impl Stream {
     ///
     /// # Errors
     /// The original cause, if some of its work has failed or its device has been lost.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// stream.check()?;
+    /// let failed = stream.callback(|| Err("bad input".into())).and_then(|()| stream.synchronize());
+    /// assert!(failed.is_err());
+    /// assert_eq!(stream.check().unwrap_err().reason(), "bad input");
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn check(&self) -> Result<()> {
         self.executor().check()?;
         self.timeline().outcome(self.timeline().counts.accepted())
@@ -325,6 +370,15 @@ impl Stream {
     ///
     /// # Errors
     /// It has finished, and some of it failed.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (release, gate) = std::sync::mpsc::channel();
+    /// stream.callback(move || Ok(gate.recv()?))?;
+    /// assert!(!stream.query()?);
+    /// release.send(()).unwrap();
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn query(&self) -> Result<bool> {
         self.executor().check()?;
         let (timeline, count) = (self.timeline(), self.timeline().counts.accepted());
@@ -335,6 +389,14 @@ impl Stream {
     ///
     /// # Errors
     /// Some of it failed.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let _zeros = stream.zeros::<u8>(1024)?;
+    /// stream.synchronize()?;
+    /// assert!(stream.query()?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn synchronize(&self) -> Result<()> {
         self.executor().check()?;
         if self.recorder().is_some() {

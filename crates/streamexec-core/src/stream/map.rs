@@ -17,6 +17,16 @@ impl<T: Pod> Buffer<T> {
     ///
     /// # Errors
     /// That work failed, or a guard for writing them is alive.
+    ///
+    /// ```
+    /// # use streamexec::ErrorKind;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let buffer = stream.upload(&[1u8, 2])?;
+    /// let guard = buffer.map()?;
+    /// assert_eq!(*guard, [1, 2]);
+    /// assert_eq!(stream.fill(&buffer, 0).unwrap_err().kind(), ErrorKind::Busy);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn map(&self) -> Result<ReadGuard<T>> {
         ReadGuard::new(map(&self.view, Mode::Read)?)
     }

@@ -82,6 +82,14 @@ impl Executor {
     ///
     /// # Errors
     /// Those of `call`, or its panic.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// let is_null = executor.native_context().is_null();
+    /// let answer = executor.with_native_context(|| Ok(42))?; // call the driver in here
+    /// assert_eq!((is_null, answer), (true, 42)); // the host has no driver's context
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn with_native_context<R>(&self, call: impl FnOnce() -> Result<R>) -> Result<R> {
         self.check()?;
         let (mut call, mut result) = (Some(call), None);
@@ -104,10 +112,27 @@ impl Stream {
     /// The backend has no native streams, or a buffer is mapped or of another device.
     ///
     /// # Safety
-    /// The work must all go on the stream that `call` is given, touch only these buffers or what they
-    /// [claim](crate::Arg::claiming), and write only those given with [`write`](crate::Buffer::write). `call` runs under this stream's lock, so it
-    /// must not use this library or wait for long. In a graph, all this must hold at every replay,
-    /// with any buffers of the same lengths.
+    /// The work must all go on the stream that `call` is given, touch only these buffers or what
+    /// they [claim](crate::Arg::claiming), and write only the buffers given with
+    /// [`write`](crate::Buffer::write). `call` runs under this stream's lock, so it must not use
+    /// this library or wait for long. In a graph, all this must hold at every replay, with any
+    /// buffers of the same lengths.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let x = stream.zeros::<f32>(16)?;
+    /// // SAFETY: the call queues no work. A real one would queue it on `call.stream()`.
+    /// let queued = unsafe {
+    ///     stream.native("inspect", (x.write(), 2.0f32), |call| {
+    ///         assert_eq!((call.buffer(0)?.len, call.scalar::<f32>(1)?), (64, 2.0));
+    ///         Ok(())
+    ///     })
+    /// };
+    /// // CUDA and OpenCL have native streams, and the host has none.
+    /// assert_eq!(queued.is_ok(), executor.description().capabilities.native_calls);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub unsafe fn native<'a>(
         &self,
         name: &str,

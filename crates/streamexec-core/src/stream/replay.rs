@@ -21,6 +21,21 @@ impl Executor {
     /// Those of `record`. On its stream, anything that waits, is an event or is a callback fails.
     /// So does the graph, if a temporary is mapped, frozen or used on another stream in a way that
     /// would have to follow a recorded command.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let output = stream.zeros::<u32>(2)?;
+    /// let graph = executor.graph(|recording| {
+    ///     let temporary = recording.alloc(2)?;
+    ///     recording.fill(&temporary, 7)?;
+    ///     recording.copy(&temporary, &output)
+    /// })?;
+    /// assert_eq!(stream.download(&output)?, [0, 0]); // nothing has run yet
+    /// stream.replay(&graph)?;
+    /// assert_eq!(stream.download(&output)?, [7, 7]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn graph<E: From<Error>>(
         &self,
         record: impl FnOnce(&Stream) -> Result<(), E>,
@@ -36,6 +51,19 @@ impl Stream {
     ///
     /// # Errors
     /// The graph is of another device, one of its buffers is mapped, or its bindings overlap.
+    ///
+    /// ```
+    /// # let executor = streamexec::open("host")?;
+    /// # let stream = executor.stream()?;
+    /// let (input, output) = (stream.alloc::<u32>(1)?, stream.alloc(1)?);
+    /// let graph = executor.graph(|recording| recording.copy(&input, &output))?;
+    /// for step in 0..3 {
+    ///     stream.upload_into(&[step], &input)?;
+    ///     stream.replay(&graph)?;
+    ///     assert_eq!(stream.download(&output)?, [step]);
+    /// }
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.executor().check()?;
         let report = |error| self.report(error, "replay a graph");

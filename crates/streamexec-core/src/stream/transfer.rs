@@ -52,6 +52,15 @@ impl Stream {
     ///
     /// # Errors
     /// As for [`alloc`](Self::alloc) and [`upload_into`](Self::upload_into).
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let mut data = [1u8, 2];
+    /// let buffer = stream.upload(&data)?;
+    /// data.fill(0); // the slice is free as soon as the call returns
+    /// assert_eq!(stream.download(&buffer)?, [1, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn upload<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
         let buffer = self.alloc_for(data.len(), User::Writer(self.timeline()))?;
         self.upload_into(data, &buffer).map(|()| buffer)
@@ -62,6 +71,14 @@ impl Stream {
     ///
     /// # Errors
     /// The lengths differ, or the buffer is mapped or on another device.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let buffer = stream.zeros::<u8>(4)?;
+    /// stream.upload_into(&[1, 2], &buffer.view(2..)?)?;
+    /// assert_eq!(stream.download(&buffer)?, [0, 0, 1, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn upload_into<T: Pod>(&self, data: &[T], target: &Buffer<T>) -> Result<()> {
         let (data, target): (&[u8], _) = (bytemuck::cast_slice(data), &target.view);
         self.check_lengths::<T>(data.len(), target.len)?;
@@ -99,6 +116,13 @@ impl Stream {
     ///
     /// # Errors
     /// As for [`download_into`](Self::download_into).
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let buffer = stream.upload(&[1u8, 2, 3])?;
+    /// assert_eq!(stream.download(&buffer.view(1..)?)?, [2, 3]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn download<T: Pod>(&self, source: &Buffer<T>) -> Result<Vec<T>> {
         let mut data = bytemuck::allocation::try_zeroed_vec(source.len()).map_err(|()| {
             self.report(Error::new(ErrorKind::OutOfMemory, "the host has no room"), "download")
@@ -111,6 +135,14 @@ impl Stream {
     /// # Errors
     /// The lengths differ, the buffer is mapped for writing or on another device, or that work
     /// failed. `data` is then unspecified. A failure on another stream does not fail this one.
+    ///
+    /// ```
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (buffer, mut data) = (stream.upload(&[1u8, 2])?, [0; 2]);
+    /// stream.download_into(&buffer, &mut data)?;
+    /// assert_eq!(data, [1, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn download_into<T: Pod>(&self, source: &Buffer<T>, data: &mut [T]) -> Result<()> {
         let (source, data): (_, &mut [u8]) = (&source.view, bytemuck::cast_slice_mut(data));
         self.check_lengths::<T>(source.len, data.len())?;

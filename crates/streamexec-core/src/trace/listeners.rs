@@ -74,6 +74,19 @@ pub struct Listener {
 impl Listener {
     /// Delivers all finished commands to the closure now. Within a listener, this does nothing.
     /// Within a callback it does not wait for a listener that is running, which may be waiting for it.
+    ///
+    /// ```
+    /// # let manager = streamexec::Manager::new();
+    /// # manager.register(streamexec::host::registration())?;
+    /// # let executor = manager.open("host")?;
+    /// let (sender, names) = std::sync::mpsc::channel();
+    /// let listener = executor.listen(move |command| _ = sender.send(command.name.to_string()))?;
+    /// executor.stream()?.zeros::<u8>(16)?;
+    /// executor.synchronize()?;
+    /// listener.flush();
+    /// assert_eq!(names.try_recv().as_deref(), Ok("fill"));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn flush(&self) {
         self.listeners.flush(&self.sink);
     }

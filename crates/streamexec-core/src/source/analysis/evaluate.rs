@@ -6,7 +6,7 @@ use super::value::{Affine, Cause, ITERATION, Value, symbol};
 
 /// What an expression names.
 enum Place {
-    /// A thread's own variable, or a part of it. `left` subscripts would still fit.
+    /// A thread's own variable, or a part of it. It can take `left` more subscripts.
     Private {
         id: Id,
         at: usize,
