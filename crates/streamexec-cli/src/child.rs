@@ -1,4 +1,5 @@
-//! Runs a program as if this process were not in between.
+//! Runs a program as a child, and forwards signals and its exit status, as if it had been run
+//! directly.
 
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -9,15 +10,15 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 use streamexec::CpuSet;
 
-fn passed_on() -> impl Iterator<Item = i32> {
+fn forwarded_signals() -> impl Iterator<Item = i32> {
     let named = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
     named.into_iter().chain([SIGTSTP, SIGCONT, SIGWINCH]).chain(libc::SIGRTMIN()..=libc::SIGRTMAX())
 }
 
-/// Returns its exit status, or 128 and the number of the signal that ended it.
+/// Returns its exit status, or 128 plus the number of the signal that ended it.
 pub fn run(command: &mut Command) -> io::Result<ExitCode> {
     // A signal that is ignored, as under nohup, stays so for the child.
-    let caught = passed_on().filter(|signal| !is_ignored(*signal));
+    let caught = forwarded_signals().filter(|signal| !is_ignored(*signal));
     let mut signals = SignalsInfo::<WithRawSiginfo>::new(caught.chain([SIGCHLD]))?;
     end_with_this_process(command);
     let mut child = command.spawn()?;
@@ -36,7 +37,7 @@ pub fn run(command: &mut Command) -> io::Result<ExitCode> {
         }
         for signal in signals.wait().filter(|signal| signal.si_signo != SIGCHLD) {
             is_asked_to_stop |= signal.si_signo == SIGTSTP;
-            pass_on(&signal, id);
+            forward_signal(&signal, id);
         }
     };
     if status.signal() == Some(SIGINT) {
@@ -67,7 +68,7 @@ fn is_ignored(signal: i32) -> bool {
 }
 
 /// The child must not have been waited for, so that the id is still its own.
-fn pass_on(signal: &libc::siginfo_t, child: libc::pid_t) {
+fn forward_signal(signal: &libc::siginfo_t, child: libc::pid_t) {
     let number = signal.si_signo;
     // A code above zero means that the kernel sent it.
     let is_from_terminal =
@@ -90,9 +91,9 @@ fn stopped_by(child: libc::pid_t) -> Option<i32> {
     let flags = libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT;
     // SAFETY: zeros are valid, and stay if the call has nothing to tell.
     unsafe {
-        let mut news: libc::siginfo_t = std::mem::zeroed();
-        libc::waitid(libc::P_PID, child as libc::id_t, &mut news, flags);
-        (news.si_pid() == child).then(|| news.si_status())
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        libc::waitid(libc::P_PID, child as libc::id_t, &mut info, flags);
+        (info.si_pid() == child).then(|| info.si_status())
     }
 }
 
@@ -112,7 +113,7 @@ fn stop() {
     }
 }
 
-/// `kill -9` cannot be passed on, and the child must not go on without its lease.
+/// `kill -9` cannot be forwarded, and the child must not go on without its lease.
 fn end_with_this_process(command: &mut Command) {
     let parent = rustix::process::getpid();
     let arrange = move || {

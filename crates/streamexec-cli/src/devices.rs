@@ -88,7 +88,7 @@ fn platform_json(Listing { name, id, devices }: &Listing) -> Value {
     })
 }
 
-/// Each kind's default is marked.
+/// Each provider, and whether it is the default of its kind.
 fn with_defaults(
     all: &[ProviderDescription],
 ) -> impl Iterator<Item = (&ProviderDescription, bool)> {
@@ -152,7 +152,7 @@ fn print_table(listings: &[Listing], out: &mut impl Write) -> io::Result<()> {
                     (!names.is_empty()).then(|| format!("{}={}", own[0].kind, names.join(","))),
                 );
             }
-            // What the portable ones lack has been said above.
+            // The note above already says why a portable provider is unavailable.
             for provider in providers.iter().filter(|provider| provider.name != "portable") {
                 let lacks =
                     |why| format!("{spec} has no {} from {}: {why}", provider.kind, provider.name);

@@ -59,8 +59,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let request = LeaseRequest::any(1, &identities).with_label(&label);
     let request = if arguments.exclusive { request.exclusive() } else { request };
     let lease = Leases::new().take_timeout(&request, arguments.timeout.unwrap_or(Duration::MAX))?;
-    let place = identities.iter().position(|identity| identity == lease.device());
-    let device = &candidates[place.context("no device")?].device;
+    let index = identities.iter().position(|identity| identity == lease.device());
+    let device = &candidates[index.context("no device")?].device;
 
     let mut command = Command::new(&arguments.command[0]);
     command.args(&arguments.command[1..]);
@@ -68,9 +68,9 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     let mut leases = env::var_os(ENCLOSING).unwrap_or_default();
     leases.push(format!(" {}={}", std::process::id(), lease.device()));
     command.env(ENCLOSING, leases);
-    pass_on(&arguments.plugins, &mut command)?;
+    add_to_plugin_path(&arguments.plugins, &mut command)?;
     if platform.name() == "cuda" {
-        command.env("CUDA_VISIBLE_DEVICES", as_nvidia_names(device));
+        command.env("CUDA_VISIBLE_DEVICES", nvidia_device_name(device));
     }
     if let Some(cpus) = &device.cpus {
         // A saved machine's CPUs need not exist here.
@@ -81,7 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode> {
     child::run(&mut command).with_context(|| format!("cannot run {:?}", arguments.command[0]))
 }
 
-fn pass_on(plugins: &PluginArguments, command: &mut Command) -> Result<()> {
+fn add_to_plugin_path(plugins: &PluginArguments, command: &mut Command) -> Result<()> {
     const VARIABLE: &str = "STREAMEXEC_PLUGIN_PATH";
     if !plugins.files.is_empty() {
         let mut all = Vec::from_iter(env::var_os(VARIABLE).iter().flat_map(env::split_paths));
@@ -94,7 +94,7 @@ fn pass_on(plugins: &PluginArguments, command: &mut Command) -> Result<()> {
 }
 
 /// By UUID, since an ordinal depends on what the variable was before.
-fn as_nvidia_names(device: &DeviceDescription) -> String {
+fn nvidia_device_name(device: &DeviceDescription) -> String {
     let prefix = if device.name.contains(" MIG ") { "MIG-" } else { "GPU-" };
     device.identity.as_str().replacen("uuid:", prefix, 1)
 }

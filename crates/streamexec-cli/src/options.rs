@@ -24,10 +24,10 @@ pub struct OptionArguments {
 }
 
 /// Options whose keys are all known to some platform.
-pub struct Routed(Options);
+pub struct KnownOptions(Options);
 
 impl OptionArguments {
-    pub fn route(&self, platforms: &[Platform]) -> Result<Routed> {
+    pub fn route(&self, platforms: &[Platform]) -> Result<KnownOptions> {
         let wrong = |error: streamexec::Error| WrongUsage(error.to_string());
         let options = Options::parse(&self.pairs).map_err(wrong)?;
         _ = DeviceOptions::parse(&options).map_err(wrong)?;
@@ -42,7 +42,7 @@ impl OptionArguments {
                 WrongUsage(format!("unknown option {key:?}; known: {}", known.join(", "))).into()
             );
         }
-        Ok(Routed(options))
+        Ok(KnownOptions(options))
     }
 
     /// Resolves a spec with the options applied. `pick` also names the platform that it chose, and
@@ -51,7 +51,7 @@ impl OptionArguments {
         &self,
         spec: &str,
         pick: impl FnOnce(Selector) -> streamexec::Result<(String, T)>,
-    ) -> Result<(T, Platform, Routed)> {
+    ) -> Result<(T, Platform, KnownOptions)> {
         let manager = Manager::global();
         let mut refusals = Vec::new();
         if let Ok(named) = manager.platform(spec.split(':').next().unwrap_or_default()) {
@@ -70,7 +70,7 @@ impl OptionArguments {
     }
 }
 
-impl Routed {
+impl KnownOptions {
     fn among(&self, keys: &[&str]) -> Options {
         let own = self.0.iter().filter(|(key, _)| keys.contains(key));
         own.fold(Options::new(), |options, (key, value)| options.with(key, value))

@@ -14,7 +14,7 @@ pub fn aligned<const N: usize>(rows: &[[String; N]]) -> String {
     Vec::from_iter(rows.iter().map(line)).join("\n")
 }
 
-/// For text that somebody else wrote, which must not steer this terminal.
+/// For text that somebody else wrote, whose control characters must not reach the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }

@@ -72,7 +72,7 @@ fn device_line(device: &PhysicalDevice) -> Tree {
     Tree(format!("{specs}: {}, {}", about.name, about.identity), Vec::new())
 }
 
-/// The caches that serve these CPUs, the highest level outermost. Like ones of the lowest level
+/// The caches that serve these CPUs, the highest level outermost. Equal ones of the lowest level
 /// share a line.
 fn caches(all: &[&Cache], within: &CpuSet) -> Vec<Tree> {
     let serving =

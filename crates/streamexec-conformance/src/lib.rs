@@ -15,8 +15,8 @@
 
 #![warn(missing_debug_implementations)]
 
-mod ballast;
-mod rig;
+mod busy_work;
+mod fixture;
 
 mod cases;
 

@@ -10,7 +10,7 @@ use streamexec_core::{
 };
 
 use crate::cases::{ALL, random};
-use crate::rig::{Checked, Rig, Stop};
+use crate::fixture::{CaseResult, Fixture, Stop};
 
 /// How a case ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,18 +52,40 @@ impl Suite {
     }
 
     /// Sets the options that the platform is initialised with.
+    ///
+    /// ```
+    /// # use streamexec_conformance::{Outcome, Suite};
+    /// let one_worker = streamexec::Options::new().with("workers", "1");
+    /// let suite = Suite::new(streamexec::host::registration()).with_platform_options(one_worker);
+    /// assert_eq!(suite.run("memory::zero_lengths_succeed"), Outcome::Passed);
+    /// ```
     pub fn with_platform_options(mut self, options: Options) -> Self {
         self.options = options;
         self
     }
 
     /// Chooses the device.
+    ///
+    /// ```
+    /// # use streamexec_conformance::{Outcome, Suite};
+    /// // The host has only device 0.
+    /// let suite = Suite::new(streamexec::host::registration()).with_ordinal(1);
+    /// assert!(matches!(suite.run("memory::zero_lengths_succeed"), Outcome::Failed(_)));
+    /// ```
     pub fn with_ordinal(mut self, ordinal: usize) -> Self {
         (self.config.ordinal, self.identity) = (ordinal, None);
         self
     }
 
-    /// Chooses the device, or a part of one, by its identity.
+    /// Chooses the device, or a sub-device, by its identity.
+    ///
+    /// ```
+    /// # use streamexec_conformance::{Outcome, Suite};
+    /// let identity = streamexec::open("host")?.description().identity.clone();
+    /// let suite = Suite::new(streamexec::host::registration()).with_identity(identity);
+    /// assert_eq!(suite.run("memory::zero_lengths_succeed"), Outcome::Passed);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn with_identity(mut self, identity: DeviceIdentity) -> Self {
         self.identity = Some(identity);
         self
@@ -80,6 +102,24 @@ impl Suite {
     ///
     /// # Safety
     /// The source must be trusted, and each kernel must touch no more than the portable one does.
+    ///
+    /// ```
+    /// # use streamexec::host::Closures;
+    /// # use streamexec_conformance::{Outcome, Suite};
+    /// // A real backend gives all of the kernels. This case needs only one.
+    /// let kernels = Closures::new().kernel("axpy(u32 a, const u32 *x, u32 *y, u64 n)", |group| {
+    ///     let (a, n) = (group.scalar::<u32>(0)?, group.scalar::<u64>(3)?);
+    ///     let (x, y) = (group.cells::<u32>(1)?, group.cells::<u32>(2)?);
+    ///     for i in group.share(n as usize) {
+    ///         y[i].set(y[i].get().wrapping_add(a.wrapping_mul(x[i].get())));
+    ///     }
+    ///     Ok(())
+    /// });
+    /// // SAFETY: the closure touches the same elements as the portable `axpy`.
+    /// let suite = unsafe { Suite::new(streamexec::host::registration()).with_kernels(kernels) };
+    /// assert_eq!(suite.run("kernels::buffers_may_be_views_and_may_alias"), Outcome::Passed);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub unsafe fn with_kernels(mut self, kernels: impl Into<Source>) -> Self {
         self.kernels = Some(kernels.into());
         self
@@ -92,11 +132,23 @@ impl Suite {
     }
 
     /// The names of all cases, such as `memory::data_round_trips`. Later releases may have others.
+    ///
+    /// ```
+    /// # use streamexec_conformance::Suite;
+    /// assert!(Suite::names().any(|name| name == "memory::data_round_trips"));
+    /// ```
     pub fn names() -> impl Iterator<Item = &'static str> {
         ALL.iter().map(|(name, _)| *name)
     }
 
     /// Runs one case. The thread of a case that hangs is left behind.
+    ///
+    /// ```
+    /// # use streamexec_conformance::{Outcome, Suite};
+    /// let suite = Suite::new(streamexec::host::registration());
+    /// assert_eq!(suite.run("memory::zero_lengths_succeed"), Outcome::Passed);
+    /// assert!(matches!(suite.run("no such case"), Outcome::Failed(_)));
+    /// ```
     pub fn run(&self, name: &str) -> Outcome {
         let Some(&(_, case)) = ALL.iter().find(|(known, _)| *known == name) else {
             return Outcome::Failed(format!("there is no case {name:?}"));
@@ -112,14 +164,14 @@ impl Suite {
         }
     }
 
-    /// Runs random programs with faults on so many threads, and checks them against a model, with no
-    /// time limit. After each round, `go_on` hears how many commands there have been.
+    /// Runs random programs with faults on so many threads, and checks them against a model, with
+    /// no time limit. After each round, `go_on` is told how many commands there have been.
     #[doc(hidden)]
     pub fn soak(&self, threads: usize, go_on: impl FnMut(u64) -> bool) -> Outcome {
-        self.outcome_of(|rig| random::run(rig, threads, go_on))
+        self.outcome_of(|fixture| random::run(fixture, threads, go_on))
     }
 
-    fn outcome_of(&self, case: impl FnOnce(&Rig<'_>) -> Checked) -> Outcome {
+    fn outcome_of(&self, case: impl FnOnce(&Fixture<'_>) -> CaseResult) -> Outcome {
         match Error::catch_panic(|| self.run_here(case)) {
             Ok(Ok(())) => Outcome::Passed,
             Ok(Err(Stop::Skipped(why))) => Outcome::Skipped(why),
@@ -128,8 +180,8 @@ impl Suite {
         }
     }
 
-    fn run_here(&self, case: impl FnOnce(&Rig<'_>) -> Checked) -> Checked {
-        let open = |places: usize| {
+    fn run_here(&self, case: impl FnOnce(&Fixture<'_>) -> CaseResult) -> CaseResult {
+        let open = |ordinal_offset: usize| {
             let manager = Manager::new();
             manager.register(self.registration.clone())?;
             let mut platform = manager.platforms()?.remove(0);
@@ -140,21 +192,21 @@ impl Suite {
                 let found = spec.candidates(&manager)?.swap_remove(0);
                 (platform, config.ordinal) = (found.platform, found.device.ordinal);
             }
-            if places > 0 {
-                config.ordinal = (config.ordinal + places) % platform.devices()?.len();
+            if ordinal_offset > 0 {
+                config.ordinal = (config.ordinal + ordinal_offset) % platform.devices()?.len();
             }
             platform.executor(config).map(|executor| (platform, executor))
         };
         let (platform, executor) = open(0)?;
-        let rig = Rig {
+        let fixture = Fixture {
             platform,
             executor,
             kernels: self.kernels.as_ref(),
-            ballast: Default::default(),
+            busy_work: Default::default(),
             open: &open,
         };
-        case(&rig)?;
-        Ok(rig.executor.synchronize()?)
+        case(&fixture)?;
+        Ok(fixture.executor.synchronize()?)
     }
 }
 

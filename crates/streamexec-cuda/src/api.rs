@@ -10,7 +10,8 @@ use cudarc::driver::sys::{
 
 use crate::library::entry_points;
 
-/// The backend does without these. Each has the version of CUDA from which drivers have it.
+/// The entry points that a driver may lack. Each has the version of CUDA from which drivers have
+/// it.
 pub(crate) const OPTIONAL: [(&str, &str); 18] = [
     ("cuCtxEnablePeerAccess", "4.0"),
     ("cuCtxSetCacheConfig", "3.2"),

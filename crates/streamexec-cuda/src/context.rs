@@ -13,7 +13,7 @@ use streamexec_core::{Limits, Result, WaitMode};
 use crate::api::Api;
 use crate::description::Device;
 use crate::driver::{EXITING, Raw};
-use crate::exit::{DRIVER, Pass};
+use crate::exit::{CallGuard, DRIVER};
 use crate::library::Status;
 use crate::options::{self, Preferences};
 
@@ -23,30 +23,30 @@ pub(crate) struct Context {
     pub limits: Limits,
     pub nvrtc: Option<PathBuf>,
     /// Threads sleep on its events. Otherwise core only polls them.
-    pub blocks: bool,
+    pub blocking_sync: bool,
     /// Graphs become the driver's own.
-    pub captures: bool,
-    /// Events to record again: untimed, and timed.
+    pub captures_graphs: bool,
+    /// Events to reuse: untimed, and timed.
     pub spare_events: [Mutex<Vec<Raw<CUevent_st>>>; 2],
     /// It is what CUDA's runtime would pick for a thread that has no context.
     is_default: bool,
 }
 
 /// The driver, while the context is current on this thread.
-pub(crate) struct Current {
+pub(crate) struct CurrentContext {
     api: &'static Api,
     pushed: bool,
     /// The thread's own capture mode, while that is set aside.
     mode: Option<u32>,
     on_this_thread: PhantomData<*const ()>,
-    _inside: Pass,
+    _call_guard: CallGuard,
 }
 
 impl Context {
     pub fn open(request: &OpenRequest<'_>) -> Result<Self> {
         let preferences = Preferences::parse(&request.options.backend)?;
         let (device, mut raw) = (Device::at(request.device.ordinal)?, null_mut());
-        let _inside = DRIVER.enter().ok_or(EXITING)?;
+        let _call_guard = DRIVER.enter().ok_or(EXITING)?;
         // SAFETY: the context is written to a live pointer.
         unsafe { device.api.cuDevicePrimaryCtxRetain(&mut raw, device.raw)? };
         let context = Self {
@@ -54,8 +54,8 @@ impl Context {
             device,
             limits: request.device.limits.clone(),
             nvrtc: options::nvrtc(request.platform_options),
-            blocks: request.options.wait.unwrap_or_default() == WaitMode::Block,
-            captures: preferences.graphs,
+            blocking_sync: request.options.wait.unwrap_or_default() == WaitMode::Block,
+            captures_graphs: preferences.graphs,
             spare_events: Default::default(),
             is_default: request.device.ordinal == 0,
         };
@@ -73,7 +73,7 @@ impl Context {
         }
         drop(api);
         // Only now, since core then adds the handler that finishes a timeline, to run before this.
-        DRIVER.watch();
+        DRIVER.register_handler();
         Ok(context)
     }
 
@@ -82,9 +82,9 @@ impl Context {
     /// Only device 0's stays on a thread that had none, which saves two calls each time. Another's
     /// would move a library on CUDA's runtime to that device.
     #[inline]
-    pub fn enter(&self) -> Result<Current, Status> {
+    pub fn enter(&self) -> Result<CurrentContext, Status> {
         let (api, mut before) = (self.device.api, null_mut());
-        let _inside = DRIVER.enter().ok_or(EXITING)?;
+        let _call_guard = DRIVER.enter().ok_or(EXITING)?;
         // SAFETY: one call writes to a live pointer, and the others take a retained context.
         let pushed = unsafe {
             api.cuCtxGetCurrent(&mut before)?;
@@ -96,12 +96,13 @@ impl Context {
                 api.cuCtxPushCurrent_v2(self.raw.0).map(|()| true)?
             }
         };
-        Ok(Current { api, pushed, mode: None, on_this_thread: PhantomData, _inside })
+        Ok(CurrentContext { api, pushed, mode: None, on_this_thread: PhantomData, _call_guard })
     }
 
     /// Like `enter`, for calls that allocate, free, query or wait. While any thread captures a
-    /// graph, the driver refuses those, and spoils the capture, unless the caller's mode is relaxed.
-    pub fn enter_relaxed(&self) -> Result<Current, Status> {
+    /// graph, the driver refuses those, and invalidates the capture, unless the caller's mode is
+    /// relaxed.
+    pub fn enter_relaxed(&self) -> Result<CurrentContext, Status> {
         const RELAXED: u32 = 2;
         let (mut current, mut mode) = (self.enter()?, RELAXED);
         // SAFETY: the mode is valid, and the old one is written to a live integer.
@@ -130,14 +131,14 @@ impl Drop for Context {
             // SAFETY: nothing else has a spare event.
             self.release(|api| unsafe { api.cuEventDestroy_v2(event) });
         }
-        let Some(_inside) = DRIVER.enter() else { return };
+        let Some(_call_guard) = DRIVER.enter() else { return };
         // SAFETY: this is the reference that `open` took, and all that was made on it is gone.
         unsafe { self.device.api.cuDevicePrimaryCtxRelease_v2(self.device.raw) }
             .unwrap_or_else(Status::warn);
     }
 }
 
-impl Deref for Current {
+impl Deref for CurrentContext {
     type Target = Api;
 
     #[inline]
@@ -146,7 +147,7 @@ impl Deref for Current {
     }
 }
 
-impl Drop for Current {
+impl Drop for CurrentContext {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: each undoes what was done on this thread, and writes to a live value.

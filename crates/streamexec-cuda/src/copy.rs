@@ -14,7 +14,7 @@ use crate::memory::CudaMemory;
 
 /// The first byte of one side, in the fields that the driver's descriptions have.
 #[derive(Clone, Copy)]
-struct End {
+struct Endpoint {
     kind: CUmemorytype,
     host: *mut c_void,
     device: CUdeviceptr,
@@ -22,7 +22,7 @@ struct End {
     pitch: usize,
 }
 
-impl End {
+impl Endpoint {
     fn new(side: Side<'_>, pitch: usize) -> Result<Self> {
         let (host, device, context) = (null_mut(), 0, null_mut());
         Ok(match side {
@@ -43,8 +43,8 @@ impl End {
 }
 
 pub(crate) struct Transfer {
-    from: End,
-    to: End,
+    from: Endpoint,
+    to: Endpoint,
     width: usize,
     rows: usize,
 }
@@ -52,8 +52,8 @@ pub(crate) struct Transfer {
 impl Transfer {
     pub fn new(command: &CopyCommand<'_>) -> Result<Self> {
         Ok(Self {
-            from: End::new(command.source, command.source_pitch)?,
-            to: End::new(command.target, command.target_pitch)?,
+            from: Endpoint::new(command.source, command.source_pitch)?,
+            to: Endpoint::new(command.target, command.target_pitch)?,
             width: command.width,
             rows: command.rows,
         })

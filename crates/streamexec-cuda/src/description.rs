@@ -30,15 +30,15 @@ pub(crate) struct Device {
 /// The devices in the driver's order, which follows `CUDA_VISIBLE_DEVICES`.
 pub(crate) fn describe_all(nvrtc: Option<&Path>) -> Result<Vec<DeviceDescription>> {
     let ((api, _), mut count) = (driver::start()?, 0);
-    let _inside = DRIVER.enter().ok_or(EXITING)?;
+    let _call_guard = DRIVER.enter().ok_or(EXITING)?;
     // SAFETY: the count is written to a live integer.
-    unsafe { api.cuDeviceGetCount(&mut count) }.map_err(driver::unusable)?;
+    unsafe { api.cuDeviceGetCount(&mut count) }.map_err(driver::init_error)?;
     if count <= 0 {
         return Err(driver::no_devices());
     }
     let describe = |ordinal| {
         let device = Device::at(ordinal)?;
-        let mut description = device.describe().map_err(driver::unusable)?;
+        let mut description = device.describe().map_err(driver::init_error)?;
         let compiler = match nvrtc {
             // A file that an option names is loaded only by `compile`, which is unsafe.
             Some(path) => Ok(Compiler::check_option(path).map(|()| path.display().to_string())?),
@@ -62,14 +62,14 @@ pub(crate) fn describe_all(nvrtc: Option<&Path>) -> Result<Vec<DeviceDescription
 impl Device {
     pub fn at(ordinal: usize) -> Result<Self> {
         let ((api, driver), mut raw) = (driver::start()?, 0);
-        let _inside = DRIVER.enter().ok_or(EXITING)?;
+        let _call_guard = DRIVER.enter().ok_or(EXITING)?;
         // SAFETY: the device is written to a live integer.
-        unsafe { api.cuDeviceGet(&mut raw, ordinal as i32) }.map_err(driver::unusable)?;
+        unsafe { api.cuDeviceGet(&mut raw, ordinal as i32) }.map_err(driver::init_error)?;
         Ok(Self { api, driver, raw })
     }
 
     fn get(&self, attribute: CUdevice_attribute) -> Result<u32, Status> {
-        let (_inside, mut value) = (DRIVER.enter().ok_or(EXITING)?, 0);
+        let (_call_guard, mut value) = (DRIVER.enter().ok_or(EXITING)?, 0);
         // SAFETY: the value is written to a live integer.
         unsafe { self.api.cuDeviceGetAttribute(&mut value, attribute, self.raw)? };
         Ok(value.max(0) as u32)
@@ -90,7 +90,7 @@ impl Device {
         Ok((self.get(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH)? != 0).then_some(units))
     }
 
-    /// The most members of a group along each axis.
+    /// The most threads of a group along each axis.
     pub fn max_members(&self) -> Result<[u32; 3], Status> {
         self.get_each([
             CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X,
@@ -100,7 +100,7 @@ impl Device {
     }
 
     pub fn can_access(&self, peer: CUdevice) -> Result<bool> {
-        let (_inside, mut can) = (DRIVER.enter().ok_or(EXITING)?, 0);
+        let (_call_guard, mut can) = (DRIVER.enter().ok_or(EXITING)?, 0);
         // SAFETY: the answer is written to a live integer.
         unsafe { self.api.cuDeviceCanAccessPeer(&mut can, self.raw, peer)? };
         Ok(can != 0)
@@ -135,11 +135,11 @@ impl Device {
         device.pci_address = self.text(Api::cuDeviceGetPCIBusId).ok().and_then(|a| a.parse().ok());
         device.numa_node = device.pci_address.as_ref().and_then(PciAddress::numa_node);
 
-        let usual_shared = self.get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?;
-        let most_shared = self.get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+        let default_shared = self.get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)?;
+        let max_shared = self.get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
         let limits = &mut device.limits;
         limits.alignment = ALIGNMENT;
-        limits.max_shared_bytes = usual_shared.max(most_shared) as usize;
+        limits.max_shared_bytes = default_shared.max(max_shared) as usize;
         limits.max_members = self.get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
         limits.max_groups = self.get_each([
             CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X,

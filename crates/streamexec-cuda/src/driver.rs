@@ -40,21 +40,21 @@ unsafe impl<T> Sync for Raw<T> {}
 /// Loads and initialises the driver, which creates no context.
 pub(crate) fn start() -> Result<(&'static Api, Version)> {
     let api = load()?;
-    let (_inside, mut number) = (DRIVER.enter().ok_or(EXITING).map_err(unusable)?, 0);
+    let (_call_guard, mut number) = (DRIVER.enter().ok_or(EXITING).map_err(init_error)?, 0);
     // SAFETY: the number is written to a live integer.
-    unsafe { api.cuDriverGetVersion(&mut number) }.map_err(unusable)?;
+    unsafe { api.cuDriverGetVersion(&mut number) }.map_err(init_error)?;
     let version = Version { major: number / 1000, minor: number % 1000 / 10 };
     if version.major < 12 {
         let cause = format!("the driver is for CUDA {version}, and 12.0 or later is needed");
         return Err(Error::new(ErrorKind::InitFailed, cause).with_fix(INSTALL));
     }
     if let Some(call) = api.missing().find(|call| OPTIONAL.iter().all(|(name, _)| name != call)) {
-        return Err(unusable(Status { call, code: None }));
+        return Err(init_error(Status { call, code: None }));
     }
     // SAFETY: the flags are zero, as they must be.
-    unsafe { api.cuInit(0) }.map_err(unusable)?;
-    static WATCHING: Once = Once::new();
-    WATCHING.call_once(|| DRIVER.watch());
+    unsafe { api.cuInit(0) }.map_err(init_error)?;
+    static REGISTERED: Once = Once::new();
+    REGISTERED.call_once(|| DRIVER.register_handler());
     Ok((api, version))
 }
 
@@ -75,7 +75,7 @@ fn load() -> Result<&'static Api> {
 }
 
 /// The error of a call without which the platform cannot be used.
-pub(crate) fn unusable(status: Status) -> Error {
+pub(crate) fn init_error(status: Status) -> Error {
     let failed = ErrorKind::InitFailed;
     let error = match status.code {
         Some(34) => Error::new(failed, "the library is the toolkit's link stub, not the driver")
@@ -132,7 +132,7 @@ impl Status {
             let since = OPTIONAL.iter().find(|(name, _)| *name == call).map_or("12.0", |o| o.1);
             return format!("the driver has no {call}, though drivers for CUDA {since} do");
         };
-        let Some(_inside) = DRIVER.enter() else { return "the process is exiting".into() };
+        let Some(_call_guard) = DRIVER.enter() else { return "the process is exiting".into() };
         let ask = |describe: Describe| {
             let mut text = null();
             // SAFETY: the driver takes any code, and gives a static string for one that it knows.

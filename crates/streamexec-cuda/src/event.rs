@@ -1,4 +1,4 @@
-//! Events, which are recorded again once nobody needs their last place.
+//! Events, whose driver handles are reused after they are dropped.
 //!
 //! They notify nobody. A host function could, but the driver never calls one after a fault, and
 //! holds the stream up while it runs.
@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::driver::{NOT_READY, OUT_OF_MEMORY, Raw};
 use crate::library::Status;
 
-const MOST_SPARE: usize = 1024;
+const MAX_SPARE_EVENTS: usize = 1024;
 /// Sleeping and being woken takes about this long, so a wait polls first.
 const SPIN_TIME: Duration = Duration::from_micros(100);
 
@@ -34,12 +34,13 @@ impl CudaEvent {
         stream: CUstream,
         timed: bool,
     ) -> Result<Self, Status> {
-        let event = Self { raw: obtain(context, timed)?, timed, context: context.clone() };
+        let event = Self { raw: reuse_or_create(context, timed)?, timed, context: context.clone() };
         // SAFETY: the caller's promise.
         unsafe { event.record_again(stream) }.map(|()| event)
     }
 
-    /// Whoever has the event from before now waits for more work, and so still for its own.
+    /// Moves the event to the stream's end. Its earlier holders then wait for more work, which
+    /// includes their own.
     ///
     /// # Safety
     /// `stream` must be the one that it was recorded on, and be alive.
@@ -58,11 +59,11 @@ impl CudaEvent {
     }
 }
 
-fn obtain(context: &Context, timed: bool) -> Result<Raw<CUevent_st>, Status> {
+fn reuse_or_create(context: &Context, timed: bool) -> Result<Raw<CUevent_st>, Status> {
     if let Some(spare) = context.spare_events[usize::from(timed)].lock().pop() {
         return Ok(spare);
     }
-    let sleep = if context.blocks { CU_EVENT_BLOCKING_SYNC as u32 } else { 0 };
+    let sleep = if context.blocking_sync { CU_EVENT_BLOCKING_SYNC as u32 } else { 0 };
     let (clock, mut raw) = (if timed { 0 } else { CU_EVENT_DISABLE_TIMING as u32 }, null_mut());
     // SAFETY: the event is written to a live pointer.
     unsafe { context.enter()?.cuEventCreate(&mut raw, sleep | clock)? };
@@ -94,7 +95,8 @@ unsafe impl Event for CudaEvent {
 
     fn elapsed_since(&self, earlier: &dyn Event) -> Result<Duration> {
         let earlier = earlier.downcast::<Self>()?;
-        // Only a stream's reserve is given where a timed one was asked for.
+        // An untimed event here is a stream's reserve event, given because no timed one could be
+        // made.
         if !(earlier.timed && self.timed) {
             let error = Error::new(ErrorKind::OutOfMemory, "the device had no room for an event");
             return Err(error.with_code(OUT_OF_MEMORY.into()));
@@ -119,7 +121,7 @@ impl Drop for CudaEvent {
     fn drop(&mut self) {
         let raw = self.raw;
         let mut spare = self.context.spare_events[usize::from(self.timed)].lock();
-        if spare.len() < MOST_SPARE {
+        if spare.len() < MAX_SPARE_EVENTS {
             return spare.push(raw);
         }
         drop(spare);

@@ -86,7 +86,7 @@ unsafe impl Executor for CudaExecutor {
         request: &StreamRequest,
         record: &mut dyn FnMut(&dyn Stream) -> Result<()>,
     ) -> Result<Option<Box<dyn Graph>>> {
-        if !self.0.captures {
+        if !self.0.captures_graphs {
             return Ok(None);
         }
         let stream = CudaStream::new(&self.0, request)?;

@@ -10,9 +10,10 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// A call that takes longer is waiting for a kernel, which an exit does not.
-pub(crate) static DRIVER: Gate = Gate::new(Duration::from_secs(1), close_driver);
-pub(crate) static COMPILER: Gate = Gate::new(Duration::from_secs(30), close_compiler);
+/// A driver call that takes over a second is waiting for a kernel, and the exit does not wait for
+/// those.
+pub(crate) static DRIVER: ExitGate = ExitGate::new(Duration::from_secs(1), close_driver);
+pub(crate) static COMPILER: ExitGate = ExitGate::new(Duration::from_secs(30), close_compiler);
 
 extern "C" fn close_driver() {
     DRIVER.close();
@@ -24,24 +25,24 @@ extern "C" fn close_compiler() {
 
 const CLOSED: usize = 1 << (usize::BITS - 1);
 
-/// Threads are dealt out to so many counters, so that those of different GPUs seldom share one.
+/// Threads are spread over this many counters, so that those of different GPUs seldom share one.
 const COUNTERS: usize = 64;
 
-/// How many of its threads are inside, and `CLOSED`. It has its lines of the cache to itself.
+/// How many of its threads are inside, and `CLOSED`. It is padded to its own cache lines.
 #[repr(align(128))]
 struct Counter(AtomicUsize);
 
-pub(crate) struct Gate {
+pub(crate) struct ExitGate {
     counters: [Counter; COUNTERS],
     process: AtomicU32,
     longest_wait: Duration,
     handler: extern "C" fn(),
 }
 
-/// Counts a thread as inside.
-pub(crate) struct Pass(&'static Counter);
+/// Counts a thread as inside the library, until it is dropped.
+pub(crate) struct CallGuard(&'static Counter);
 
-impl Gate {
+impl ExitGate {
     const fn new(longest_wait: Duration, handler: extern "C" fn()) -> Self {
         Self {
             counters: [const { Counter(AtomicUsize::new(0)) }; COUNTERS],
@@ -52,7 +53,7 @@ impl Gate {
     }
 
     /// Call this after whatever may have made the library add handlers. They run latest first.
-    pub fn watch(&self) {
+    pub fn register_handler(&self) {
         self.process.store(std::process::id(), Relaxed);
         // SAFETY: the handler may run at any time, and does not unwind.
         unsafe { libc::atexit(self.handler) };
@@ -60,13 +61,13 @@ impl Gate {
 
     /// `None` once the process is exiting.
     #[inline]
-    pub fn enter(&'static self) -> Option<Pass> {
+    pub fn enter(&'static self) -> Option<CallGuard> {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         // It has no destructor, so it is still there while its thread exits.
         thread_local!(static OWN: usize = THREADS.fetch_add(1, Relaxed));
         let counter = &self.counters[OWN.with(|own| *own) % COUNTERS];
-        let (before, pass) = (counter.0.fetch_add(1, SeqCst), Pass(counter));
-        (before < CLOSED).then_some(pass)
+        let (before, guard) = (counter.0.fetch_add(1, SeqCst), CallGuard(counter));
+        (before < CLOSED).then_some(guard)
     }
 
     fn close(&self) {
@@ -85,7 +86,7 @@ impl Gate {
     }
 }
 
-impl Drop for Pass {
+impl Drop for CallGuard {
     #[inline]
     fn drop(&mut self) {
         self.0.0.fetch_sub(1, SeqCst);

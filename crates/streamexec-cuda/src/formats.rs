@@ -5,7 +5,7 @@ use streamexec_core::Format;
 /// CUDA C++. Declare kernels `extern "C"`, or ask for them by their mangled names.
 ///
 /// In this and the formats below, a group is a block, and has up to 256 threads unless the launch
-/// names its members. Only the sizes of a kernel's parameters are known, so give each number in the
+/// sets its size. Only the sizes of a kernel's parameters are known, so give each number in the
 /// parameter's own type.
 pub const CUDA_C: Format = Format::new("cuda-c");
 

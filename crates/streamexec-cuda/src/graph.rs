@@ -12,12 +12,13 @@ use crate::context::Context;
 use crate::driver::Raw;
 use crate::library::Status;
 
-/// Any thread may then allocate meanwhile, as a library does to load its kernels. Waiting for the
-/// whole context still fails and spoils the capture, which is what the option `graphs` is for.
+/// In this capture mode any thread may allocate meanwhile, as a library does to load its kernels.
+/// Waiting for the whole context still fails and invalidates the capture, which is what the option
+/// `graphs` is for.
 const RELAXED: u32 = 2;
 
 pub(crate) struct CudaGraph {
-    /// The reference lets only one thread at a time use a graph.
+    /// NVIDIA's reference lets only one thread at a time use a graph.
     pub raw: Mutex<Raw<CUgraphExec_st>>,
     context: Arc<Context>,
 }

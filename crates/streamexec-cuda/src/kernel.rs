@@ -18,18 +18,18 @@ use crate::driver::{INVALID_VALUE, Raw};
 use crate::library::Status;
 use crate::memory::CudaMemory;
 
-/// The members of a group, where nobody has chosen.
-pub(crate) const USUAL_MEMBERS: u32 = 256;
+/// The default threads per group.
+pub(crate) const DEFAULT_MEMBERS: u32 = 256;
 
 pub(crate) struct CudaKernel {
     raw: Raw<CUfunc_st>,
     info: KernelInfo,
     layout: Option<Layout>,
     max_members: [u32; 3],
-    /// The dynamic shared memory that it may have without asking the driver, and at most.
-    usual_shared: usize,
-    most_shared: usize,
-    has_asked: AtomicBool,
+    /// The dynamic shared memory that it may have by default, and after opting in to more.
+    default_shared: usize,
+    max_shared: usize,
+    has_opted_in: AtomicBool,
     context: Arc<Context>,
 }
 
@@ -74,8 +74,8 @@ impl CudaKernel {
                 };
                 let mut info = KernelInfo::new(layout.as_ref().map(parameters));
                 let most = get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-                let usual = USUAL_MEMBERS.min(most);
-                (info.members[0], info.elements_per_group) = (usual, usual);
+                let default = DEFAULT_MEMBERS.min(most);
+                (info.members[0], info.elements_per_group) = (default, default);
                 info.max_members = Some(most);
                 info
             }
@@ -86,22 +86,22 @@ impl CudaKernel {
             info,
             layout,
             max_members: context.device.max_members()?,
-            usual_shared: get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)? as usize,
-            most_shared: context.limits.max_shared_bytes.saturating_sub(own_shared),
-            has_asked: AtomicBool::new(false),
+            default_shared: get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)? as usize,
+            max_shared: context.limits.max_shared_bytes.saturating_sub(own_shared),
+            has_opted_in: AtomicBool::new(false),
             context: context.clone(),
         })
     }
 
     /// The kernel's context must be current.
     #[inline]
-    fn allow_shared(&self, api: &Api, bytes: usize) -> Result<()> {
-        if bytes > self.usual_shared && !self.has_asked.load(Ordering::Acquire) {
+    fn opt_in_to_shared(&self, api: &Api, bytes: usize) -> Result<()> {
+        if bytes > self.default_shared && !self.has_opted_in.load(Ordering::Acquire) {
             // Always for the most, so that threads which race here all ask the same.
             let limit = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             // SAFETY: the function is alive.
-            unsafe { api.cuFuncSetAttribute(self.raw.0, limit, self.most_shared as i32)? };
-            self.has_asked.store(true, Ordering::Release);
+            unsafe { api.cuFuncSetAttribute(self.raw.0, limit, self.max_shared as i32)? };
+            self.has_opted_in.store(true, Ordering::Release);
         }
         Ok(())
     }
@@ -116,7 +116,7 @@ impl CudaKernel {
         command: &LaunchCommand<'_>,
     ) -> Result<()> {
         let LaunchCommand { groups: [gx, gy, gz], members: [x, y, z], shared_bytes, .. } = *command;
-        self.allow_shared(api, shared_bytes)?;
+        self.opt_in_to_shared(api, shared_bytes)?;
         let launch = |each, extra| {
             let (function, shared) = (self.raw.0, shared_bytes as u32);
             // SAFETY: the caller's promise. The driver has copied the arguments when this returns.
@@ -129,7 +129,7 @@ impl CudaKernel {
                         .cuLaunchKernel(function, gx, gy, gz, x, y, z, shared, stream, each, extra),
                 }
             }
-            .map_err(refused)
+            .map_err(launch_error)
         };
         // A cooperative launch takes no packed arguments.
         let Some(layout) = self.layout.as_ref().filter(|_| !command.is_cooperative) else {
@@ -151,22 +151,22 @@ impl CudaKernel {
     }
 }
 
-/// Shows `look` what the kernel gets for an argument.
+/// Calls `read` with the bytes that the kernel gets for an argument.
 #[inline]
-fn with_bytes<T>(argument: &Argument<'_>, look: impl FnOnce(&[u8]) -> T) -> Result<T> {
+fn with_bytes<T>(argument: &Argument<'_>, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
     match argument {
-        Argument::Value(bytes) => Ok(look(bytes)),
+        Argument::Value(bytes) => Ok(read(bytes)),
         Argument::Read(region) | Argument::Write(region) => {
-            Ok(look(&CudaMemory::locate(region)?.0.to_ne_bytes()))
+            Ok(read(&CudaMemory::locate(region)?.0.to_ne_bytes()))
         }
-        Argument::Empty => Ok(look(&[0; 8])),
+        Argument::Empty => Ok(read(&[0; 8])),
         _ => Err(Error::new(ErrorKind::Unsupported, "CUDA takes no shared memory as an argument")
             .with_fix("use Grid::with_shared_bytes")),
     }
 }
 
 #[cold]
-fn refused(status: Status) -> Error {
+fn launch_error(status: Status) -> Error {
     if !status.is(INVALID_VALUE) {
         return status.into();
     }
@@ -189,7 +189,7 @@ impl Kernel for CudaKernel {
         };
         let (api, threads, mut each) =
             (self.context.enter()?, members.iter().product::<u32>() as i32, 0);
-        self.allow_shared(&api, shared_bytes)?;
+        self.opt_in_to_shared(&api, shared_bytes)?;
         // SAFETY: the function is alive, and the count is written to a live integer.
         unsafe {
             api.cuOccupancyMaxActiveBlocksPerMultiprocessor(
@@ -209,8 +209,8 @@ impl Kernel for CudaKernel {
             let (asked, most) = (launch.members, self.max_members);
             return Err(invalid(format!("{asked:?} members are past the limit of {most:?}")));
         }
-        if launch.shared_bytes > self.most_shared {
-            let [asked, most] = [launch.shared_bytes, self.most_shared].map(|n| ByteSize(n as u64));
+        if launch.shared_bytes > self.max_shared {
+            let [asked, most] = [launch.shared_bytes, self.max_shared].map(|n| ByteSize(n as u64));
             let cause = format!("{asked} of shared memory are past the {most} that it leaves free");
             return Err(invalid(cause));
         }

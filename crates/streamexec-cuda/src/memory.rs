@@ -13,7 +13,7 @@ use crate::driver::Raw;
 
 pub(crate) struct CudaMemory {
     address: CUdeviceptr,
-    /// Whose it is, if it is not ours to free.
+    /// The owner that keeps it alive, if it is not ours to free.
     owner: Option<Owner>,
     context: Arc<Context>,
 }
@@ -26,7 +26,7 @@ impl CudaMemory {
         Ok(Self { address, owner: None, context: context.clone() })
     }
 
-    /// With how far into it the handle points.
+    /// Also returns the handle's offset from the aligned start.
     pub fn adopt(context: &Arc<Context>, request: &AdoptRequest) -> Result<(Self, usize)> {
         if request.constant_host {
             return Err(Error::new(ErrorKind::Unsupported, "the device has memory of its own"));

@@ -22,19 +22,19 @@ use crate::code::{self, Floats, Layout, names};
 use crate::context::Context;
 use crate::driver::{INVALID_VALUE, NOT_FOUND, Raw};
 use crate::formats;
-use crate::kernel::{CudaKernel, Declared, USUAL_MEMBERS};
+use crate::kernel::{CudaKernel, DEFAULT_MEMBERS, Declared};
 use crate::library::Status;
 
 /// What a binary calls this backend.
 const BACKEND: &str = "cuda";
 
 /// The most kernels that an error lists.
-const MOST_LISTED: usize = 20;
+const MAX_LISTED: usize = 20;
 
 pub(crate) struct CudaModule {
     raw: Raw<CUmod_st>,
     image: Image,
-    /// The members of a group, and each kernel's declaration, if the source was portable.
+    /// The threads per group, and each kernel's declaration, if the source was portable.
     declared: Option<(u32, BTreeMap<String, Declaration>)>,
     /// The symbol of each instance of a template, by the name that it was asked for with.
     instances: BTreeMap<String, String>,
@@ -49,7 +49,7 @@ impl CudaModule {
         let source = request.source;
         let (text, members) = match request.portable {
             Some(program) => {
-                let members = source.members_within(USUAL_MEMBERS, context.limits.max_members)?;
+                let members = source.members_within(DEFAULT_MEMBERS, context.limits.max_members)?;
                 (portable::assemble(program, members)?, members)
             }
             None if *source.format() == formats::CUDA_C => {
@@ -87,7 +87,7 @@ impl CudaModule {
             Ok(compiler) => {
                 let headers = compiler.headers(source);
                 let (options, (rest, state)) =
-                    (compiler.options(source, &headers).join(" "), headers.apart_from(source));
+                    (compiler.options(source, &headers).join(" "), headers.cache_inputs(source));
                 load_or_build(
                     &rest,
                     &[&text, &compiler.to_string(), &options, &state, &asked],
@@ -130,7 +130,7 @@ impl CudaModule {
         };
         if let Err(status) = loaded {
             let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-            return Err(not_loaded(context, &image, status, &log));
+            return Err(load_error(context, &image, status, &log));
         }
         let (declared, instances, floats) = Default::default();
         Ok(Self { raw: Raw(raw), image, declared, instances, floats, context: context.clone() })
@@ -200,7 +200,7 @@ impl Module for CudaModule {
             match found.and_then(|()| api.cuFuncLoad(function)) {
                 Ok(()) | Err(Status { code: None, .. }) => {}
                 Err(status) if status.is(NOT_FOUND) => return Err(missing()),
-                Err(status) => return Err(not_loaded(&self.context, &self.image, status, "")),
+                Err(status) => return Err(load_error(&self.context, &self.image, status, "")),
             }
             let layout = match &declared {
                 Some(declared) => Some(portable::layout(declared.parameters)),
@@ -223,7 +223,7 @@ impl Module for CudaModule {
             .get(name)
             .map_or_else(|| names::find(name, symbols.iter()), |it| Ok(Some(it)))?;
         let plain =
-            Vec::from_iter(symbols.iter().take(MOST_LISTED).map(|symbol| names::plain(symbol)));
+            Vec::from_iter(symbols.iter().take(MAX_LISTED).map(|symbol| names::plain(symbol)));
         if found.is_none() && (name.contains('<') || !symbols.starts_with(&plain)) {
             let error = Error::new(
                 ErrorKind::InvalidArgument,
@@ -287,7 +287,7 @@ fn without_quotes_in_name(text: String, source: &Source) -> String {
 }
 
 /// Says what about the code does not suit the driver or the device.
-fn not_loaded(context: &Context, image: &Image, status: Status, log: &str) -> Error {
+fn load_error(context: &Context, image: &Image, status: Status, log: &str) -> Error {
     let (driver, Ok(device)) = (context.device.driver, context.device.architecture()) else {
         return status.into();
     };

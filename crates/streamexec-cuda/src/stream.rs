@@ -26,8 +26,8 @@ pub(crate) struct CudaStream {
     raw: Raw<CUstream_st>,
     /// It is recorded again whenever the device has no room for a new event. A failure to record
     /// would lose the device, and waiting for the stream instead would hold core's locks.
-    reserve: Arc<CudaEvent>,
-    /// Whose it is, if it is not ours to destroy.
+    reserve_event: Arc<CudaEvent>,
+    /// The owner that keeps it alive, if it is not ours to destroy.
     owner: Option<Owner>,
     monitor: Monitor,
     context: Arc<Context>,
@@ -42,7 +42,7 @@ impl CudaStream {
             let priority = match request.priority {
                 Priority::Low => least,
                 Priority::High => greatest,
-                // Level with other libraries' streams.
+                // The same priority as other libraries' streams.
                 _ => 0,
             };
             api.cuStreamCreateWithPriority(&mut raw, CU_STREAM_NON_BLOCKING as u32, priority)?;
@@ -52,7 +52,8 @@ impl CudaStream {
     }
 
     /// # Safety
-    /// The handle must be a stream of the context that lives as `owner` does, or else is given up.
+    /// The handle must be a stream of the context that lives as long as `owner`. With no owner,
+    /// this takes ownership of it.
     pub unsafe fn of(
         context: &Arc<Context>,
         monitor: Monitor,
@@ -61,18 +62,25 @@ impl CudaStream {
     ) -> Result<Self> {
         let raw = Raw(handle.cast());
         // SAFETY: the caller's promise.
-        let reserve = unsafe { CudaEvent::record(context, raw.0, false) }.inspect_err(|_| {
-            if owner.is_none() {
-                // SAFETY: the caller has given it up.
-                unsafe { destroy(context, raw) };
-            }
-        })?;
-        Ok(Self { raw, reserve: Arc::new(reserve), owner, monitor, context: context.clone() })
+        let reserve_event =
+            unsafe { CudaEvent::record(context, raw.0, false) }.inspect_err(|_| {
+                if owner.is_none() {
+                    // SAFETY: the caller has given it up.
+                    unsafe { destroy(context, raw) };
+                }
+            })?;
+        Ok(Self {
+            raw,
+            reserve_event: Arc::new(reserve_event),
+            owner,
+            monitor,
+            context: context.clone(),
+        })
     }
 
     /// A fault of the other device must not be taken for the loss of this one.
     #[cold]
-    fn blame(&self, transfer: &Transfer, status: Status) -> Error {
+    fn copy_error(&self, transfer: &Transfer, status: Status) -> Error {
         // SAFETY: the stream is alive.
         let query = || unsafe { self.context.enter_relaxed()?.cuStreamQuery(self.raw.0) };
         let is_ours = || query().is_err_and(|own: Status| own.is_fatal());
@@ -89,18 +97,19 @@ unsafe impl Stream for CudaStream {
     unsafe fn copy(&self, command: &CopyCommand<'_>) -> Result<()> {
         let (transfer, current) = (Transfer::new(command)?, self.context.enter()?);
         let (api, stream): (&Api, _) = (&current, self.raw.0);
-        let blame = |status| self.blame(&transfer, status);
+        let copy_error = |status| self.copy_error(&transfer, status);
         if command.rows > 1 {
             // SAFETY: core's promise.
             match unsafe { transfer.queue_rows(api, stream) } {
                 // The driver may refuse any pitch that cuMemAllocPitch did not choose.
                 Err(status) if status.is(INVALID_VALUE) || status.code.is_none() => {}
-                other => return other.map_err(blame),
+                other => return other.map_err(copy_error),
             }
         }
         for row in 0..command.rows {
             // SAFETY: core's promise.
-            if let Err(error) = unsafe { transfer.queue_row(api, stream, row) }.map_err(blame) {
+            if let Err(error) = unsafe { transfer.queue_row(api, stream, row) }.map_err(copy_error)
+            {
                 if row == 0 || error.kind() == ErrorKind::Lost {
                     return Err(error);
                 }
@@ -148,9 +157,9 @@ unsafe impl Stream for CudaStream {
         // SAFETY: the stream is alive, and of this context.
         match unsafe { CudaEvent::record(&self.context, self.raw.0, request.timed) } {
             Err(status) if status.is(OUT_OF_MEMORY) => {
-                // SAFETY: the reserve is this stream's.
-                unsafe { self.reserve.record_again(self.raw.0) }?;
-                Ok(self.reserve.clone())
+                // SAFETY: the reserve event is this stream's.
+                unsafe { self.reserve_event.record_again(self.raw.0) }?;
+                Ok(self.reserve_event.clone())
             }
             event => Ok(Arc::new(event?)),
         }

@@ -47,6 +47,17 @@ impl Closures {
 
     /// Adds a kernel. Launches are checked against its declaration, which is written as in
     /// portable source.
+    ///
+    /// ```
+    /// # use streamexec::host::Closures;
+    /// let closures = Closures::new()
+    ///     .kernel("first(u32 *x)", |_| Ok(()))
+    ///     .kernel("second(float a, const float *x)", |_| Ok(()));
+    /// // SAFETY: loading closures runs nothing.
+    /// let module = unsafe { streamexec::open("host")?.compile(closures)? };
+    /// assert_eq!(module.kernel_names(), ["first", "second"]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn kernel(
         mut self,
         declaration: &str,

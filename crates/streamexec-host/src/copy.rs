@@ -5,9 +5,9 @@ use std::ops::Range;
 /// A smaller piece of a copy or fill is not worth another thread. It is a multiple of any pattern.
 const PIECE: usize = 128 << 10;
 
-/// From this size on, each thread copies one equal share. The C library writes past the caches only
-/// in a call that is about as long as they are large, and on some processors that is half as fast again.
-const STREAMED: usize = 64 << 20;
+/// From this size on, each thread copies one equal share. `memcpy` uses non-temporal stores only in
+/// a call of about the caches' size, and on some processors those are 1.5 times as fast.
+const STREAMING_THRESHOLD: usize = 64 << 20;
 
 fn bytes_of(pieces: Range<u64>, piece: usize, total: usize) -> Range<usize> {
     pieces.start as usize * piece..(pieces.end as usize * piece).min(total)
@@ -24,7 +24,7 @@ pub(crate) struct Transfer {
 
 impl Transfer {
     fn piece(&self, threads: usize) -> usize {
-        if self.width < STREAMED {
+        if self.width < STREAMING_THRESHOLD {
             PIECE
         } else {
             self.width.div_ceil(threads).next_multiple_of(PIECE)

@@ -1,4 +1,4 @@
-//! Describes the host as one device, and cuts that into parts.
+//! Describes the host as one device, and partitions that into sub-devices.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,43 +9,45 @@ use streamexec_core::{
 };
 
 use crate::machine::processor::{self, Processor};
-use crate::machine::topology::{Cache, Node, System};
+use crate::machine::topology::{Cache, Node, Sysfs};
 use crate::machine::{affinity, memory};
 use crate::memory::ALIGNMENT;
 use crate::runner::Runner;
 
-/// The attribute that names the parent of a part.
+/// The attribute that names the parent of a sub-device.
 pub(crate) const PART_OF: &str = "part_of";
 
-/// As much of a machine as the platform's options give it.
-pub(crate) struct Share<'a> {
+/// The CPUs and NUMA nodes that the platform's options let it use.
+pub(crate) struct HostResources<'a> {
     options: &'a Options,
     saved: Option<&'a Path>,
     cpus: CpuSet,
-    /// What the option `cpus` chose from.
-    wider: Option<DeviceIdentity>,
-    /// How many of those can run at once.
+    /// The identity of all available CPUs, if the option `cpus` chose among them.
+    parent_identity: Option<DeviceIdentity>,
+    /// How many threads can run at once on `cpus`.
     parallelism: usize,
-    most_workers: usize,
+    max_workers: usize,
     nodes: Result<Vec<Node>>,
 }
 
-impl<'a> Share<'a> {
+impl<'a> HostResources<'a> {
     pub fn new(options: &'a Options) -> Result<Self> {
         let saved = options.get("sysroot").map(Path::new);
-        let system = System::under(saved.unwrap_or(Path::new("/")));
+        let system = Sysfs::under(saved.unwrap_or(Path::new("/")));
         let all = if saved.is_some() { system.saved_cpus()? } else { affinity::allowed_cpus() };
-        let (cpus, wider) = match options.get("cpus") {
-            Some(listed) => (among(&listed.parse()?, &all)?, Some(DeviceIdentity::cpus(&all))),
+        let (cpus, parent_identity) = match options.get("cpus") {
+            Some(listed) => {
+                (check_available(&listed.parse()?, &all)?, Some(DeviceIdentity::cpus(&all)))
+            }
             None => (all, None),
         };
-        let most_workers = options.get("workers").map_or(Ok(usize::MAX), |typed| {
+        let max_workers = options.get("workers").map_or(Ok(usize::MAX), |typed| {
             let wrong = || invalid(format!("workers is {typed:?}, not a whole number above 0"));
             typed.parse().ok().filter(|most| *most > 0).ok_or_else(wrong)
         })?;
         let parallelism = if saved.is_some() { cpus.len() } else { affinity::parallelism(&cpus) };
         let nodes = system.nodes(&cpus);
-        Ok(Self { options, saved, cpus, wider, parallelism, most_workers, nodes })
+        Ok(Self { options, saved, cpus, parent_identity, parallelism, max_workers, nodes })
     }
 
     pub fn whole(&self) -> Result<DeviceDescription> {
@@ -73,10 +75,10 @@ impl<'a> Share<'a> {
         (can.concurrent_writes, can.splitting, can.never_lost) = (true, true, true);
         can.dlpack_type = Some(dlpack::CPU);
         Runner::new(self.options)?.declare(&mut device);
-        Ok(self.narrowed(&device, self.cpus.clone(), self.wider.as_ref()))
+        Ok(self.restricted_to(&device, self.cpus.clone(), self.parent_identity.as_ref()))
     }
 
-    pub fn parts(
+    pub fn sub_devices(
         &self,
         parent: &DeviceDescription,
         partition: &Partition,
@@ -85,38 +87,38 @@ impl<'a> Share<'a> {
             return Err(Error::new(ErrorKind::Unsupported, "only Linux has parts of the host"));
         }
         let cpus = parent.cpus.as_ref().unwrap_or(&self.cpus);
-        let system = System::under(self.saved.unwrap_or(Path::new("/")));
+        let system = Sysfs::under(self.saved.unwrap_or(Path::new("/")));
         let (sets, lacking): (Vec<CpuSet>, _) = match (partition, partition.sizes(cpus.len())?) {
             (_, Some(sizes)) => {
-                let mut next = self.by_nearness(cpus, &system.caches(cpus).0).into_iter();
+                let mut next = self.sorted_by_locality(cpus, &system.caches(cpus).0).into_iter();
                 (sizes.into_iter().map(|size| next.by_ref().take(size).collect()).collect(), "")
             }
-            (Partition::Cpus(listed), _) => (vec![among(listed, cpus)?], ""),
+            (Partition::Cpus(listed), _) => (vec![check_available(listed, cpus)?], ""),
             (Partition::Numa, _) => {
                 let nodes = self.nodes.as_ref().map_err(Clone::clone)?.iter();
                 (nodes.map(|node| node.cpus.intersection(cpus)).collect(), "NUMA node")
             }
-            (Partition::L3, _) => (system.sharers(cpus, 3)?, "L3 cache"),
-            (Partition::L2, _) => (system.sharers(cpus, 2)?, "L2 cache"),
+            (Partition::L3, _) => (system.cpus_per_cache(cpus, 3)?, "L3 cache"),
+            (Partition::L2, _) => (system.cpus_per_cache(cpus, 2)?, "L2 cache"),
             _ => (Vec::new(), "such domain"),
         };
         let sets = sets.into_iter().filter(|set| !set.is_empty());
-        let parts =
-            Vec::from_iter(sets.map(|set| self.narrowed(parent, set, Some(&parent.identity))));
-        if parts.is_empty() {
+        let sub_devices =
+            Vec::from_iter(sets.map(|set| self.restricted_to(parent, set, Some(&parent.identity))));
+        if sub_devices.is_empty() {
             let cause = format!("the system lists no {lacking} for CPUs {cpus}");
             return Err(Error::new(ErrorKind::Unsupported, cause));
         }
-        Ok(parts)
+        Ok(sub_devices)
     }
 
     /// Puts the CPUs of each node, and within that of each cache, side by side.
-    fn by_nearness(&self, cpus: &CpuSet, caches: &[Cache]) -> Vec<usize> {
-        fn places<'s>(sets: impl Iterator<Item = &'s CpuSet>) -> HashMap<usize, usize> {
+    fn sorted_by_locality(&self, cpus: &CpuSet, caches: &[Cache]) -> Vec<usize> {
+        fn indices<'s>(sets: impl Iterator<Item = &'s CpuSet>) -> HashMap<usize, usize> {
             sets.enumerate().flat_map(|(at, set)| set.iter().map(move |cpu| (cpu, at))).collect()
         }
-        let nodes = places(self.nodes.iter().flatten().map(|node| &node.cpus));
-        let domains = [nodes, places(of_level(caches, 3)), places(of_level(caches, 2))];
+        let nodes = indices(self.nodes.iter().flatten().map(|node| &node.cpus));
+        let domains = [nodes, indices(of_level(caches, 3)), indices(of_level(caches, 2))];
         let mut order = Vec::from_iter(cpus.iter());
         order.sort_by_cached_key(|cpu| {
             domains.each_ref().map(|domain| domain.get(cpu).copied().unwrap_or(usize::MAX))
@@ -124,21 +126,21 @@ impl<'a> Share<'a> {
         order
     }
 
-    fn narrowed(
+    fn restricted_to(
         &self,
         like: &DeviceDescription,
         cpus: CpuSet,
         parent: Option<&DeviceIdentity>,
     ) -> DeviceDescription {
-        let mut part = like.clone();
-        part.attributes.extend(parent.map(|parent| (PART_OF.into(), parent.to_string())));
-        // Parts share the CPU quota in proportion to their sizes.
+        let mut sub_device = like.clone();
+        sub_device.attributes.extend(parent.map(|parent| (PART_OF.into(), parent.to_string())));
+        // Sub-devices share the CPU quota in proportion to their sizes.
         let workers = self.parallelism * cpus.len() / self.cpus.len();
-        part.compute_units = workers.clamp(1, self.most_workers) as u32;
+        sub_device.compute_units = workers.clamp(1, self.max_workers) as u32;
         let node = self.nodes.iter().flatten().find(|node| cpus.is_subset(&node.cpus));
-        part.numa_node = node.map(|node| node.number);
-        (part.identity, part.cpus) = (DeviceIdentity::cpus(&cpus), Some(cpus));
-        part
+        sub_device.numa_node = node.map(|node| node.number);
+        (sub_device.identity, sub_device.cpus) = (DeviceIdentity::cpus(&cpus), Some(cpus));
+        sub_device
     }
 }
 
@@ -147,7 +149,7 @@ fn of_level(caches: &[Cache], level: u8) -> impl Iterator<Item = &CpuSet> {
 }
 
 /// Checks that a list has CPUs, and only such as are `available`.
-pub(crate) fn among(listed: &CpuSet, available: &CpuSet) -> Result<CpuSet> {
+pub(crate) fn check_available(listed: &CpuSet, available: &CpuSet) -> Result<CpuSet> {
     match listed.iter().find(|cpu| !available.contains(*cpu)) {
         Some(cpu) => Err(invalid(format!("CPU {cpu} is not among those available, {available}"))),
         None if listed.is_empty() => Err(invalid("the list of CPUs is empty".into())),

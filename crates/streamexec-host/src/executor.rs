@@ -59,7 +59,7 @@ unsafe impl Executor for HostExecutor {
         record(&recorder).map(|()| Some(Box::new(recorder.into_graph()) as _))
     }
 
-    // Copies between parts are direct from the start.
+    // Copies between sub-devices are direct from the start.
     fn enable_peer_access(&self, peer: &dyn Executor) -> Result<()> {
         let foreign = |_| Error::new(ErrorKind::Unsupported, "the peer is not a host device");
         peer.downcast::<Self>().map(drop).map_err(foreign)

@@ -1,4 +1,4 @@
-//! Graphs, which are scripts of work that a queue runs as one task.
+//! Graphs, which are lists of work that a queue runs as one task.
 
 use std::sync::Arc;
 

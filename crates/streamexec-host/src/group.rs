@@ -15,7 +15,7 @@ use streamexec_core::{Error, ErrorKind, Parameter, ParameterKind, Result, Scalar
 pub(crate) struct Slot {
     /// A scalar's bytes, or the exposed address of a buffer.
     bits: u64,
-    /// Twice a buffer's length, and one more if it is written.
+    /// A buffer's length in bytes, shifted left by one. The low bit is set if it is written.
     extent: usize,
 }
 
@@ -78,18 +78,52 @@ impl fmt::Debug for Group<'_> {
 }
 
 impl Group<'_> {
-    /// Its place in the grid.
+    /// Its index in the grid, like CUDA's `blockIdx`.
+    ///
+    /// ```
+    /// # use streamexec::{Grid, host::Closures};
+    /// let closures = Closures::new().kernel("rows(u32 *out)", |group| {
+    ///     let ([x, y, _], [width, ..]) = (group.index(), group.groups());
+    ///     group.cells::<u32>(0)?[y * width + x].set(y as u32);
+    ///     Ok(())
+    /// });
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// # // SAFETY: loading closures runs nothing.
+    /// # let rows = unsafe { stream.executor().compile(closures)? }.kernel("rows")?;
+    /// let out = stream.zeros::<u32>(6)?;
+    /// // SAFETY: each group writes only its own element.
+    /// unsafe { stream.launch(&rows, Grid::groups_2d(3, 2), (out.write(),))? };
+    /// assert_eq!(stream.download(&out)?, [0, 0, 0, 1, 1, 1]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn index(&self) -> [usize; 3] {
         let [x, y, _] = self.groups.map(u64::from);
         [self.number % x, self.number / x % y, self.number / x / y].map(|index| index as usize)
     }
 
-    /// The size of the grid.
+    /// The size of the grid, like CUDA's `gridDim`.
     pub fn groups(&self) -> [usize; 3] {
         self.groups.map(|count| count as usize)
     }
 
-    /// Its part of `0..elements`, when that is shared out along the grid's first dimension.
+    /// This group's range of `0..elements`, when that is divided along the grid's first dimension.
+    ///
+    /// ```
+    /// # use streamexec::{Grid, host::Closures};
+    /// let closures = Closures::new().kernel("iota(u32 *out)", |group| {
+    ///     let out = group.cells::<u32>(0)?;
+    ///     group.share(out.len()).for_each(|at| out[at].set(at as u32));
+    ///     Ok(())
+    /// });
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// # // SAFETY: loading closures runs nothing.
+    /// # let iota = unsafe { stream.executor().compile(closures)? }.kernel("iota")?;
+    /// let out = stream.zeros::<u32>(100)?;
+    /// // SAFETY: the groups' shares do not overlap.
+    /// unsafe { stream.launch(&iota, Grid::groups(3), (out.write(),))? };
+    /// assert_eq!(stream.download(&out)?, Vec::from_iter(0..100));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn share(&self, elements: usize) -> Range<usize> {
         // Whole multiples of 16, so that neighbours rarely write one cache line.
         let each = elements.div_ceil(self.groups()[0]).saturating_add(15) & !15;
@@ -101,6 +135,22 @@ impl Group<'_> {
     ///
     /// # Errors
     /// The argument is not a `T`.
+    ///
+    /// ```
+    /// # use streamexec::{Grid, host::Closures};
+    /// let closures = Closures::new().kernel("check(u32 n)", |group| {
+    ///     assert_eq!(group.scalar::<u32>(0)?, 7);
+    ///     assert!(group.scalar::<f32>(0).is_err());
+    ///     Ok(())
+    /// });
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// # // SAFETY: loading closures runs nothing.
+    /// # let check = unsafe { stream.executor().compile(closures)? }.kernel("check")?;
+    /// // SAFETY: the kernel touches no memory.
+    /// unsafe { stream.launch(&check, Grid::groups(1), (7u32,))? };
+    /// stream.synchronize()?;
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn scalar<T: Pod>(&self, argument: usize) -> Result<T> {
         let slot = self.slot::<T>(argument, |kind| match kind {
             ParameterKind::Scalar(scalar) => ScalarType::of::<T>() == Some(scalar),
@@ -112,11 +162,27 @@ impl Group<'_> {
     /// The elements of a buffer that this launch does not write.
     ///
     /// This counts as reading all of them. Other commands may be writing the ranges that a buffer
-    /// with claims leaves out, so the caller of `launch` vouches that the kernel takes such a one
-    /// with [`cells`](Self::cells).
+    /// with claims leaves out, so the caller of `launch` vouches that the kernel reads such a
+    /// buffer with [`cells`](Self::cells).
     ///
     /// # Errors
     /// The argument is not a buffer of `T`, or it overlaps one that was passed for writing.
+    ///
+    /// ```
+    /// # use streamexec::{Grid, host::Closures};
+    /// let closures = Closures::new().kernel("sum(const u32 *x, u32 *total)", |group| {
+    ///     group.cells::<u32>(1)?[0].set(group.slice::<u32>(0)?.iter().sum());
+    ///     Ok(())
+    /// });
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// # // SAFETY: loading closures runs nothing.
+    /// # let sum = unsafe { stream.executor().compile(closures)? }.kernel("sum")?;
+    /// let (x, total) = (stream.upload(&[1u32, 2, 3])?, stream.zeros::<u32>(1)?);
+    /// // SAFETY: there is one group, which writes only `total`.
+    /// unsafe { stream.launch(&sum, Grid::groups(1), (x.read(), total.write()))? };
+    /// assert_eq!(stream.download(&total)?, [6]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn slice<T: Pod>(&self, argument: usize) -> Result<&[T]> {
         let cells = self.cells::<T>(argument)?;
         let own = self.slots[argument].bytes();
@@ -139,6 +205,22 @@ impl Group<'_> {
     ///
     /// # Errors
     /// The argument is not a buffer of `T`.
+    ///
+    /// ```
+    /// # use streamexec::{Grid, host::Closures};
+    /// let closures = Closures::new().kernel("double_each(u32 *x)", |group| {
+    ///     group.cells::<u32>(0)?[group.index()[0]].update(|x| 2 * x);
+    ///     Ok(())
+    /// });
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// # // SAFETY: loading closures runs nothing.
+    /// # let double_each = unsafe { stream.executor().compile(closures)? }.kernel("double_each")?;
+    /// let x = stream.upload(&[1u32, 2, 3])?;
+    /// // SAFETY: each group touches only its own element.
+    /// unsafe { stream.launch(&double_each, Grid::groups(3), (x.write(),))? };
+    /// assert_eq!(stream.download(&x)?, [2, 4, 6]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn cells<T: Pod>(&self, argument: usize) -> Result<&[Cell<T>]> {
         let slot = self.slot::<T>(argument, |kind| match kind {
             ParameterKind::Read(element) | ParameterKind::Write(element) => {

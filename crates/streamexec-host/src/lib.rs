@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `cc` | The C compiler. The default is `$CC`, or else the first of `cc`, `gcc` and `clang`. |
 //! | `cpus` | The CPUs to use, such as `0-3,8`. The default is all that the process may. |
-//! | `partition` | A [`Partition`](streamexec_core::Partition), whose parts become the devices. |
+//! | `partition` | A [`Partition`](streamexec_core::Partition), whose sub-devices become the devices. |
 //! | `workers` | The most workers of each device. |
 //! | `sysroot` | Describes the machine whose `sys/` and `proc/` were saved in this folder. |
 //!

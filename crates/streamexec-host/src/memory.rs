@@ -26,7 +26,7 @@ unsafe impl Memory for HostMemory {
 }
 
 impl HostMemory {
-    /// With how far into it the handle points.
+    /// Also returns the handle's offset from the aligned start.
     pub fn adopt(request: &AdoptRequest) -> (Self, usize) {
         let offset = request.handle.addr() % ALIGNMENT;
         let start = request.handle.cast::<u8>().wrapping_sub(offset);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use streamexec_core::backend::{self, PortableBinary};
 use streamexec_core::{Error, ErrorKind, Result, Source};
 
-use crate::c::loaded::Loaded;
+use crate::c::loaded::LoadedLibrary;
 use crate::kernel::HostKernel;
 
 pub(crate) struct HostModule {
@@ -13,7 +13,7 @@ pub(crate) struct HostModule {
     /// If its source was portable.
     pub binary: Option<PortableBinary>,
     /// Where the compiled kernels live.
-    pub _library: Option<Loaded>,
+    pub _library: Option<LoadedLibrary>,
 }
 
 impl backend::Module for HostModule {

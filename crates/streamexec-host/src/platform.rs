@@ -5,7 +5,7 @@ use streamexec_core::backend::{
 };
 use streamexec_core::{DeviceDescription, Options, Result};
 
-use crate::description::{PART_OF, Share, among};
+use crate::description::{HostResources, PART_OF, check_available};
 use crate::executor::HostExecutor;
 use crate::machine::affinity;
 use crate::runner::Runner;
@@ -27,11 +27,11 @@ unsafe impl Platform for HostPlatform {
     }
 
     fn devices(&self, options: &Options) -> Result<Vec<DeviceDescription>> {
-        Ok(vec![Share::new(options)?.whole()?])
+        Ok(vec![HostResources::new(options)?.whole()?])
     }
 
     fn partition(&self, request: &PartitionRequest<'_>) -> Result<Vec<DeviceDescription>> {
-        Share::new(request.platform_options)?.parts(request.device, request.partition)
+        HostResources::new(request.platform_options)?.sub_devices(request.device, request.partition)
     }
 
     fn can_access_peer(&self, _: &PeerRequest<'_>) -> Result<bool> {
@@ -42,16 +42,16 @@ unsafe impl Platform for HostPlatform {
         let OpenRequest { device, platform_options, .. } = *request;
         let cpus = device.cpus.clone().unwrap_or_default();
         if platform_options.get("sysroot").is_some() {
-            among(&cpus, &affinity::allowed_cpus()).map_err(|error| {
+            check_available(&cpus, &affinity::allowed_cpus()).map_err(|error| {
                 error.with_fix("a saved machine's device opens only on CPUs that this one has")
             })?;
         }
-        let is_part = device.attributes.contains_key(PART_OF);
+        let is_sub_device = device.attributes.contains_key(PART_OF);
         Ok(Box::new(HostExecutor {
-            workers: Workers::shared(&cpus, device.compute_units as usize, is_part)?,
+            workers: Workers::shared(&cpus, device.compute_units as usize, is_sub_device)?,
             runner: Runner::new(platform_options)?,
-            // The whole keeps the policy that the process was given.
-            node: device.numa_node.filter(|_| is_part),
+            // The whole host keeps the NUMA policy that the process was given.
+            node: device.numa_node.filter(|_| is_sub_device),
         }))
     }
 }

@@ -28,6 +28,12 @@ impl Runner {
     ///
     /// # Errors
     /// The option names no program.
+    ///
+    /// ```
+    /// # use streamexec::{Options, host::backend::Runner};
+    /// assert!(Runner::new(&Options::new()).is_ok());
+    /// assert!(Runner::new(&Options::new().with("cc", "no-such-compiler")).is_err());
+    /// ```
     pub fn new(options: &Options) -> Result<Self> {
         match Compiler::find(options) {
             Err(error) if options.get("cc").is_some() => Err(error),
@@ -36,6 +42,16 @@ impl Runner {
     }
 
     /// Adds the formats that it loads, and their limits and capabilities, to a device's description.
+    ///
+    /// ```
+    /// # use streamexec::host::{CLOSURES, backend::Runner};
+    /// # use streamexec::{DeviceDescription, DeviceIdentity, DeviceKind, Options};
+    /// let identity = DeviceIdentity::indexed("mine", 0);
+    /// let mut device = DeviceDescription::new("mine", DeviceKind::Simulated, identity, 1 << 30);
+    /// Runner::new(&Options::new())?.declare(&mut device);
+    /// assert!(device.capabilities.loads(&CLOSURES));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn declare(&self, device: &mut DeviceDescription) {
         device.limits.max_shared_bytes = SHARED_BYTES;
         let (can, compiled) = (&mut device.capabilities, [Format::PORTABLE, formats::C]);
@@ -58,6 +74,17 @@ impl Runner {
     ///
     /// # Safety
     /// The source and its options must be trusted.
+    ///
+    /// ```
+    /// # use streamexec::host::{Closures, backend::Runner};
+    /// # use streamexec::{Options, Source, backend::LoadRequest};
+    /// let source = Source::from(Closures::new().kernel("idle(u32 n)", |_| Ok(())));
+    /// let runner = Runner::new(&Options::new())?;
+    /// // SAFETY: loading closures runs nothing.
+    /// let module = unsafe { runner.load(&LoadRequest::new(&source, None))? };
+    /// assert_eq!(module.kernel_names(), ["idle"]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub unsafe fn load(&self, request: &LoadRequest<'_>) -> Result<Box<dyn Module>> {
         if *request.source.format() == formats::CLOSURES {
             return Ok(Box::new(request.source.as_object::<Closures>()?.load()?));
@@ -68,6 +95,32 @@ impl Runner {
 }
 
 /// A launch of a [`Runner`]'s kernel, kept until its groups are run.
+///
+/// ```
+/// # use streamexec::backend::{LaunchCommand, LoadRequest};
+/// # use streamexec::host::Closures;
+/// # use streamexec::host::backend::{Launch, Runner};
+/// # use streamexec::{Options, Source};
+/// let (sender, ran) = std::sync::mpsc::channel();
+/// let source = Source::from(Closures::new().kernel("report(void)", move |group| {
+///     sender.send(group.index()[0]).unwrap();
+///     Ok(())
+/// }));
+/// # let runner = Runner::new(&Options::new())?;
+/// # // SAFETY: loading closures runs nothing.
+/// # let module = unsafe { runner.load(&LoadRequest::new(&source, None))? };
+/// # let kernel = module.kernel("report")?;
+/// # let mut command = LaunchCommand::new(0, &*kernel, &[]);
+/// # command.groups = [3, 1, 1];
+/// // Core has given the backend's stream a `command` with three groups and no buffers.
+/// let launch = Launch::new(&command, |_| std::ptr::null_mut())?;
+/// for group in 0..launch.group_count() {
+///     // SAFETY: the group is in the grid, and the module is still loaded.
+///     unsafe { launch.run(group)? };
+/// }
+/// assert_eq!(Vec::from_iter(ran.try_iter()), [0, 1, 2]);
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 pub struct Launch {
     kernel: HostKernel,
     groups: [u32; 3],

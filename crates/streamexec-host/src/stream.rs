@@ -15,7 +15,7 @@ use crate::scheduler::task::Task;
 
 pub(crate) struct HostStream(pub Arc<Queue>);
 
-// SAFETY: one thread at a time has a queue's turn, and it finishes each task before the next.
+// SAFETY: one thread at a time has a queue's run token, and it finishes each task before the next.
 unsafe impl Stream for HostStream {
     unsafe fn copy(&self, command: &CopyCommand<'_>) -> Result<()> {
         // SAFETY: core gave the command.
@@ -36,8 +36,8 @@ unsafe impl Stream for HostStream {
     }
 
     unsafe fn replay(&self, command: &ReplayCommand<'_>) -> Result<()> {
-        let HostGraph(script) = command.graph.downcast()?;
-        self.0.push(|_| Task::Replay(command.sequence, script.clone()));
+        let HostGraph(work) = command.graph.downcast()?;
+        self.0.push(|_| Task::Replay(command.sequence, work.clone()));
         Ok(())
     }
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use streamexec_core::Result;
 use streamexec_core::backend::check_not_forked;
 
-use crate::machine::{Machine, Slot};
-use crate::streams::despite_failures;
+use crate::machine::{DeviceState, Machine};
+use crate::streams::try_all;
 
 impl Machine {
-    /// Raises the barrier behind all that has been submitted to the machine's streams, and returns
-    /// at once. Later work runs on meanwhile. Raising it again moves it behind that work too.
+    /// Raises the barrier: records an event on each of the machine's streams, and returns at once.
+    /// Later work is not held back. Raising it again makes it cover that work too.
     ///
     /// # Errors
     /// The process has forked.
@@ -29,7 +29,8 @@ impl Machine {
         check_not_forked()?;
         // Recording never waits, and under the lock a later barrier covers an earlier one.
         let mut barrier = self.barrier.lock();
-        *barrier = Some(self.slots.iter().flat_map(Slot::streams).map(|s| s.record()).collect());
+        *barrier =
+            Some(self.states.iter().flat_map(DeviceState::streams).map(|s| s.record()).collect());
         Ok(())
     }
 
@@ -38,10 +39,22 @@ impl Machine {
     ///
     /// # Errors
     /// Some of that work failed. The rest has still been waited for, and the barrier lowered.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// # let machine = Machine::new(&MachineConfig::new().with_platform("host"))?;
+    /// let stream = machine.default_stream(0)?;
+    /// stream.zeros::<u8>(1024)?;
+    /// let earlier = stream.record()?;
+    /// machine.raise_barrier()?;
+    /// machine.execute_barrier()?;
+    /// assert!(earlier.query()?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn execute_barrier(&self) -> Result<()> {
         check_not_forked()?;
         let Some(events) = self.barrier.lock().clone() else { return Ok(()) };
-        let outcome = despite_failures(events.iter().map(|event| event.clone()?.wait()));
+        let outcome = try_all(events.iter().map(|event| event.clone()?.wait()));
         self.barrier.lock().take_if(|raised| Arc::ptr_eq(raised, &events));
         outcome
     }

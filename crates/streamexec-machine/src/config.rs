@@ -1,14 +1,24 @@
-//! What a machine is asked to be.
+//! A machine's configuration.
 
 use streamexec_core::{DeviceOptions, Options, PluginConfig};
 
 /// Which platform a [`Machine`](crate::Machine) is for, and how it opens the devices.
+///
+/// ```
+/// # use streamexec::machine::{Machine, MachineConfig};
+/// let one_worker = streamexec::Options::new().with("workers", "1");
+/// let config = MachineConfig::new().with_platform("host").with_platform_options(one_worker);
+/// let machine = Machine::new(&config.with_streams(4, 2))?;
+/// assert_eq!(machine.devices()[0].compute_units, 1);
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct MachineConfig {
-    /// The platform's name. `auto`, the default, and `gpu` mean the device that they pick and its
-    /// like. Where `STREAMEXEC_DEVICE` names one device, `auto` is just that, or its parts.
+    /// The platform's name. `auto`, the default, and `gpu` mean all of the
+    /// [candidates](streamexec_core::Selector::candidates) of that spec. Where `STREAMEXEC_DEVICE`
+    /// names one device, `auto` is just that, or its sub-devices.
     pub platform: String,
     /// What the platform is initialised with. With none, it is taken as it is.
     pub platform_options: Options,

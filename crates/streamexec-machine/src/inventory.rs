@@ -38,8 +38,8 @@ impl PhysicalDevice {
         self.routes.iter().any(|route| route.device.identity == other.device.identity)
     }
 
-    /// Drivers disagree on UUIDs, or give none. But what one driver lists apart is apart, as the
-    /// instances of a divided GPU are.
+    /// Drivers disagree on UUIDs, or give none. So devices are matched by PCI address too. But two
+    /// that one driver lists separately stay separate, as MIG instances do.
     fn has_address_of(&self, other: &Candidate) -> bool {
         let (address, driver) = (other.device.pci_address, &other.device.driver);
         let mut routes = self.routes.iter();
@@ -55,6 +55,16 @@ impl Inventory {
     ///
     /// # Errors
     /// As for [`Manager::platforms`].
+    ///
+    /// ```
+    /// # use streamexec::{Manager, machine::Inventory};
+    /// let manager = Manager::new();
+    /// manager.register(streamexec::host::registration())?;
+    /// let inventory = Inventory::of(&manager)?;
+    /// assert_eq!(inventory.devices.len(), 1);
+    /// assert_eq!(inventory.devices[0].routes[0].platform.name(), "host");
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn of(manager: &Manager) -> Result<Self> {
         let (mut routes, mut unavailable) = (Vec::new(), Vec::new());
         for platform in manager.platforms()? {
@@ -76,18 +86,27 @@ impl Inventory {
         Ok(Self { devices, unavailable })
     }
 
-    /// The identity to lease each of these devices by. A layer such as OpenCL may know a card by
-    /// another than the card's own backend does, and only then are the other platforms looked at.
+    /// The identity to lease each of these devices by. A layer such as OpenCL may give a card
+    /// another identity than the card's own backend does. The other platforms are queried only for
+    /// a device of such a layer.
     ///
     /// # Errors
     /// As for [`of`](Self::of).
+    ///
+    /// ```
+    /// # use streamexec::{Manager, Selector, machine::Inventory};
+    /// let candidates = Selector::new("host").candidates(Manager::global())?;
+    /// let identities = Inventory::lease_identities(Manager::global(), &candidates)?;
+    /// assert_eq!(identities, [candidates[0].device.identity.clone()]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn lease_identities(
         manager: &Manager,
         devices: &[Candidate],
     ) -> Result<Vec<DeviceIdentity>> {
         let devices = || devices.iter().map(|candidate| &candidate.device);
-        let is_in_doubt = devices().any(|device| device.layered && device.pci_address.is_some());
-        let inventory = is_in_doubt.then(|| Self::of(manager)).transpose()?;
+        let is_ambiguous = devices().any(|device| device.layered && device.pci_address.is_some());
+        let inventory = is_ambiguous.then(|| Self::of(manager)).transpose()?;
         let identity = |device: &DeviceDescription| {
             let card = inventory.as_ref().and_then(|inventory| inventory.find(&device.identity));
             card.map_or(device, PhysicalDevice::description).identity.clone()

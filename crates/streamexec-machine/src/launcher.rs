@@ -7,11 +7,12 @@ use streamexec_core::backend::env_var;
 
 use crate::error::invalid;
 
+/// The environment variables of one launcher, such as `torchrun` or `mpirun`.
 struct Launcher {
     local_rank: &'static str,
-    /// Only a launcher that shows every rank the same devices is given this.
+    /// Set only for a launcher that shows every rank the same devices.
     local_size: Option<&'static str>,
-    /// Together, those that are set tell one of its jobs from another.
+    /// The variables whose values together name a job.
     job: &'static [&'static str],
 }
 
@@ -52,14 +53,14 @@ const VISIBLE_DEVICES: [&str; 5] = [
     "ZE_AFFINITY_MASK",
 ];
 
-/// This process's place in a job.
+/// This process's rank in a job.
 pub(crate) struct Rank {
     pub local: usize,
     /// The job's name, which is empty if its launcher gives none.
     #[cfg_attr(not(all(target_os = "linux", target_pointer_width = "64")), expect(dead_code))]
     pub job: String,
     /// All of the job's ranks on this machine see the same devices.
-    pub sees_what_all_see: bool,
+    pub all_see_same_devices: bool,
 }
 
 impl Rank {
@@ -78,7 +79,7 @@ impl Rank {
         Ok(Some(Self {
             local: local.parse().map_err(wrong)?,
             job: job.iter().map(|name| text(name) + "\n").collect(),
-            sees_what_all_see: local_size.is_some_and(is_set)
+            all_see_same_devices: local_size.is_some_and(is_set)
                 && !VISIBLE_DEVICES.into_iter().any(is_set),
         }))
     }

@@ -2,7 +2,7 @@
 //!
 //! A [`Machine`] has one platform's devices, with their streams, buses and peers. An [`Inventory`]
 //! counts the hardware across platforms, and [`Leases`] share it among threads and processes. A
-//! [`RankDevice`] is the share of one process of a job.
+//! [`RankDevice`] is the device of one process of a job.
 //!
 //! ```
 //! use streamexec::machine::{Machine, MachineConfig};

@@ -15,11 +15,12 @@ use crate::error::invalid;
 use crate::rotation::Rotation;
 use crate::scope::Scope;
 
-const MOST_STREAMS: usize = 1024;
+const MAX_STREAMS: usize = 1024;
 
 static SINGLETON: OnceLock<Machine> = OnceLock::new();
 
-/// The devices of one platform, named by their places in [`devices`](Self::devices). Any thread may use it.
+/// The devices of one platform, named by their indices in [`devices`](Self::devices). Any thread
+/// may use it.
 ///
 /// # Errors
 /// Each method that takes a device fails if there is no such device. One that opens a device fails
@@ -39,12 +40,12 @@ pub struct Machine {
     scope: Scope,
     config: MachineConfig,
     descriptions: Vec<DeviceDescription>,
-    pub(crate) slots: Vec<Slot>,
+    pub(crate) states: Vec<DeviceState>,
     /// What the raised barrier waits for.
     pub(crate) barrier: Mutex<Option<Arc<[Result<Event>]>>>,
 }
 
-pub(crate) struct Slot {
+pub(crate) struct DeviceState {
     pub executor: OnceLock<Executor>,
     pub default: Rotation,
     pub compute: Rotation,
@@ -52,13 +53,20 @@ pub(crate) struct Slot {
 }
 
 impl Machine {
-    /// A machine that stands alone, on the global manager. This initialises the platform, but opens
-    /// no device.
+    /// Makes a machine on the global manager, separate from the [singleton](Self::singleton). This
+    /// initialises the platform, but opens no device.
     ///
     /// # Errors
     /// The platform is unavailable or has other options, or the config is wrong.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// let machine = Machine::new(&MachineConfig::new().with_platform("host"))?;
+    /// assert_eq!((machine.platform().name(), machine.device_count()), ("host", 1));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn new(config: &MachineConfig) -> Result<Self> {
-        Self::over(Scope::of(config)?, config)
+        Self::with_scope(Scope::of(config)?, config)
     }
 
     /// Like [`new`](Self::new), for this platform instead of the config's: one of a private
@@ -66,16 +74,25 @@ impl Machine {
     ///
     /// # Errors
     /// As for [`new`](Self::new).
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// let manager = streamexec::Manager::new();
+    /// manager.register(streamexec::host::registration())?;
+    /// let machine = Machine::on(&manager.platform("host")?, &MachineConfig::new())?;
+    /// assert_eq!(machine.platform().name(), "host");
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn on(platform: &Platform, config: &MachineConfig) -> Result<Self> {
-        Self::over(Scope::whole(platform.clone()), config)
+        Self::with_scope(Scope::whole(platform.clone()), config)
     }
 
-    fn over(scope: Scope, config: &MachineConfig) -> Result<Self> {
+    fn with_scope(scope: Scope, config: &MachineConfig) -> Result<Self> {
         let platform = &scope.platform;
         for count in [config.compute_streams, config.transfer_streams] {
-            if !(1..=MOST_STREAMS).contains(&count) {
+            if !(1..=MAX_STREAMS).contains(&count) {
                 return Err(invalid(format_args!(
-                    "a device has 1 to {MOST_STREAMS} streams of each kind, not {count}"
+                    "a device has 1 to {MAX_STREAMS} streams of each kind, not {count}"
                 )));
             }
         }
@@ -85,7 +102,7 @@ impl Machine {
             other => other?,
         }
         let descriptions = scope.devices()?;
-        let slot = |_| Slot {
+        let state = |_| DeviceState {
             executor: OnceLock::new(),
             default: Rotation::new(1),
             compute: Rotation::new(config.compute_streams),
@@ -93,7 +110,7 @@ impl Machine {
         };
         Ok(Self {
             config: config.clone().with_platform(platform.name()),
-            slots: descriptions.iter().map(slot).collect(),
+            states: descriptions.iter().map(state).collect(),
             descriptions,
             barrier: Mutex::default(),
             scope,
@@ -105,12 +122,22 @@ impl Machine {
     /// # Errors
     /// As for [`new`](Self::new), or [`Conflict`](ErrorKind::Conflict) if it exists with another
     /// config.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// let config = MachineConfig::new().with_platform("host");
+    /// let machine = Machine::singleton(&config)?;
+    /// assert!(std::ptr::eq(machine, Machine::singleton(&config)?));
+    /// assert!(Machine::existing_singleton().is_some());
+    /// assert!(Machine::singleton(&config.with_streams(4, 4)).is_err());
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn singleton(config: &MachineConfig) -> Result<&'static Self> {
         static CREATING: Mutex<()> = Mutex::new(());
         let scope = Scope::of(config)?;
         let _alone = CREATING.lock();
         let Some(known) = SINGLETON.get() else {
-            return Self::over(scope, config).map(|made| SINGLETON.get_or_init(|| made));
+            return Self::with_scope(scope, config).map(|made| SINGLETON.get_or_init(|| made));
         };
         let (has, asked) = (&known.config, &config.clone().with_platform(scope.platform.name()));
         let difference = match () {
@@ -145,26 +172,42 @@ impl Machine {
         self.descriptions.len()
     }
 
-    /// Its devices. Their places are their ordinals, unless `auto` has picked only some.
+    /// Its devices. Their indices are their ordinals, unless `auto` has picked only some.
     pub fn devices(&self) -> &[DeviceDescription] {
         &self.descriptions
     }
 
-    /// The place of the device with this identity, such as a [`Lease`](crate::Lease) gives.
+    /// The index of the device with this identity, such as a [`Lease`](crate::Lease) gives.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// # let machine = Machine::new(&MachineConfig::new().with_platform("host"))?;
+    /// let identity = &machine.devices()[0].identity;
+    /// assert_eq!(machine.place_of(identity), Some(0));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn place_of(&self, identity: &DeviceIdentity) -> Option<usize> {
         self.descriptions.iter().position(|device| device.identity == *identity)
     }
 
     /// A device's executor. This opens the device.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// # let machine = Machine::new(&MachineConfig::new().with_platform("host"))?;
+    /// assert_eq!(machine.executor(0)?.description().identity, machine.devices()[0].identity);
+    /// assert!(machine.executor(machine.device_count()).is_err());
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn executor(&self, device: usize) -> Result<Executor> {
         self.opened(device).map(|(_, executor)| executor.clone())
     }
 
-    /// No lock is taken before this has succeeded.
+    /// Checks the index, and that the process has not forked. Call it before taking any lock.
     #[inline]
-    pub(crate) fn slot(&self, device: usize) -> Result<&Slot> {
+    pub(crate) fn state(&self, device: usize) -> Result<&DeviceState> {
         check_not_forked()?;
-        self.slots.get(device).ok_or_else(|| self.no_device(device))
+        self.states.get(device).ok_or_else(|| self.no_device(device))
     }
 
     #[cold]
@@ -174,9 +217,9 @@ impl Machine {
     }
 
     #[inline]
-    pub(crate) fn opened(&self, device: usize) -> Result<(&Slot, &Executor)> {
-        let slot = self.slot(device)?;
-        Ok((slot, slot.executor.get().map_or_else(|| self.open(device), Ok)?))
+    pub(crate) fn opened(&self, device: usize) -> Result<(&DeviceState, &Executor)> {
+        let state = self.state(device)?;
+        Ok((state, state.executor.get().map_or_else(|| self.open(device), Ok)?))
     }
 
     #[cold]
@@ -190,7 +233,7 @@ impl Machine {
             let cause = format!("{executor} is another device since its platform was reset");
             return Err(Error::new(ErrorKind::Conflict, cause).with_fix("make a new machine"));
         }
-        Ok(self.slots[device].executor.get_or_init(|| executor))
+        Ok(self.states[device].executor.get_or_init(|| executor))
     }
 }
 

@@ -17,9 +17,11 @@ use crate::lease::request::LeaseRequest;
 ///
 /// ```
 /// # let folder = tempfile::tempdir().unwrap();
+/// # // SAFETY: the example has no other thread yet.
 /// # unsafe { std::env::set_var("STREAMEXEC_LEASE_DIR", folder.path()) };
 /// let device = streamexec::machine::RankDevice::open("auto")?;
 /// println!("local rank {} has {}", device.local_rank(), device.executor());
+/// assert_eq!(device.lease().devices().len(), 1);
 /// # Ok::<(), streamexec::Error>(())
 /// ```
 #[derive(Debug)]
@@ -45,6 +47,18 @@ impl RankDevice {
     ///
     /// # Errors
     /// As for [`open`](Self::open) and [`Leases::take_timeout`].
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::machine::{Leases, RankDevice};
+    /// # use streamexec::{Manager, Selector};
+    /// # let folder = tempfile::tempdir().unwrap();
+    /// # let leases = Leases::in_folder(folder.path());
+    /// let (host, timeout) = (Selector::new("host"), Duration::from_secs(60));
+    /// let device = RankDevice::select(&host, Manager::global(), &leases, timeout)?;
+    /// assert_eq!(*device.lease().device(), device.executor().description().identity);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn select(
         selector: &Selector,
         manager: &Manager,
@@ -55,14 +69,14 @@ impl RankDevice {
         let local_rank = rank.as_ref().map_or(0, |rank| rank.local);
         let own = local_rank % candidates.len();
         candidates.rotate_left(own);
-        if rank.is_none_or(|rank| rank.sees_what_all_see) {
+        if rank.is_none_or(|rank| rank.all_see_same_devices) {
             candidates.truncate(1);
         }
         let identities = Inventory::lease_identities(manager, &candidates)?;
         let lease = leases.take_timeout(&LeaseRequest::of_rank(&identities), timeout)?;
-        let place = identities.iter().position(|identity| identity == lease.device());
+        let index = identities.iter().position(|identity| identity == lease.device());
         Ok(Self {
-            executor: selector.open_candidate(&candidates[place.unwrap_or(0)])?,
+            executor: selector.open_candidate(&candidates[index.unwrap_or(0)])?,
             local_rank,
             lease,
         })

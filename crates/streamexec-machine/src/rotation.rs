@@ -1,4 +1,4 @@
-//! A few streams of one device, handed out in turn.
+//! A few streams of one device, handed out round-robin.
 
 use parking_lot::Mutex;
 use streamexec_core::{Executor, Result, Stream};
@@ -8,7 +8,7 @@ use streamexec_core::{Executor, Result, Stream};
 pub(crate) struct Rotation(Mutex<Ring>);
 
 struct Ring {
-    /// Each is made when its turn first comes.
+    /// Each is made on first use.
     streams: Box<[Option<Stream>]>,
     next: usize,
 }
@@ -21,28 +21,28 @@ impl Rotation {
     #[inline]
     pub fn next(&self, executor: &Executor) -> Result<Stream> {
         let mut ring = self.0.lock();
-        let turn = ring.next;
-        ring.next = if turn + 1 == ring.streams.len() { 0 } else { turn + 1 };
-        if let Some(stream) = &ring.streams[turn] {
+        let index = ring.next;
+        ring.next = if index + 1 == ring.streams.len() { 0 } else { index + 1 };
+        if let Some(stream) = &ring.streams[index] {
             return Ok(stream.clone());
         }
         drop(ring);
-        self.make(turn, executor)
+        self.create(index, executor)
     }
 
     #[cold]
-    fn make(&self, turn: usize, executor: &Executor) -> Result<Stream> {
+    fn create(&self, index: usize, executor: &Executor) -> Result<Stream> {
         let made = executor.stream()?;
-        Ok(self.0.lock().streams[turn].get_or_insert_with(|| made.clone()).clone())
+        Ok(self.0.lock().streams[index].get_or_insert_with(|| made.clone()).clone())
     }
 
-    pub fn made(&self) -> Vec<Stream> {
+    pub fn created(&self) -> Vec<Stream> {
         self.0.lock().streams.iter().flatten().cloned().collect()
     }
 
-    /// Says whether it had this stream, whose place a new one will take.
-    pub fn forget(&self, stream: &Stream) -> bool {
+    /// Removes this stream, so that a new one replaces it. Returns whether it was here.
+    pub fn remove(&self, stream: &Stream) -> bool {
         let mut ring = self.0.lock();
-        ring.streams.iter_mut().any(|place| place.take_if(|own| own == stream).is_some())
+        ring.streams.iter_mut().any(|entry| entry.take_if(|own| own == stream).is_some())
     }
 }

@@ -23,18 +23,19 @@ impl Scope {
         if !["auto", "gpu"].contains(&&*spec) {
             return global.platform(&spec).map(Self::whole);
         }
-        // Finding a part initialises its platform, which must not happen before the options come.
-        let (has_options, trial) = (!config.platform_options.is_empty(), Manager::new());
+        // Finding a sub-device initialises its platform, which must not happen before the options
+        // come.
+        let (has_options, scratch) = (!config.platform_options.is_empty(), Manager::new());
         for platform in global.platforms()? {
-            trial.register(platform.registration().clone())?;
+            scratch.register(platform.registration().clone())?;
         }
-        let manager = if has_options { &trial } else { global };
+        let manager = if has_options { &scratch } else { global };
         let found = Selector::new(&spec).candidates(manager)?;
         let picked = Vec::from_iter(found.iter().map(|found| found.device.identity.clone()));
-        let home = &found[0].platform;
-        let all = manager.platform(home.name())?.devices()?;
+        let chosen = &found[0].platform;
+        let all = manager.platform(chosen.name())?.devices()?;
         Ok(Self {
-            platform: if has_options { global.platform(home.name())? } else { home.clone() },
+            platform: if has_options { global.platform(chosen.name())? } else { chosen.clone() },
             within: all.iter().map(|device| &device.identity).ne(&picked).then_some(picked),
         })
     }
@@ -43,7 +44,7 @@ impl Scope {
     pub fn devices(&self) -> Result<Vec<DeviceDescription>> {
         let mut devices = self.platform.devices()?;
         let Some(within) = &self.within else { return Ok(devices) };
-        devices.retain(|device| within.iter().any(|whole| lies_in(&device.identity, whole)));
+        devices.retain(|device| within.iter().any(|whole| is_within(&device.identity, whole)));
         if devices.is_empty() {
             let cause = format!("with these options, no device lies within {}", within[0]);
             return Err(Error::new(ErrorKind::Conflict, cause).with_fix("name the platform"));
@@ -52,8 +53,8 @@ impl Scope {
     }
 }
 
-fn lies_in(part: &DeviceIdentity, whole: &DeviceIdentity) -> bool {
-    part == whole
-        || part.to_part().is_some_and(|(parent, ..)| lies_in(&parent, whole))
-        || part.to_cpus().zip(whole.to_cpus()).is_some_and(|(own, all)| own.is_subset(&all))
+fn is_within(device: &DeviceIdentity, whole: &DeviceIdentity) -> bool {
+    device == whole
+        || device.to_part().is_some_and(|(parent, ..)| is_within(&parent, whole))
+        || device.to_cpus().zip(whole.to_cpus()).is_some_and(|(own, all)| own.is_subset(&all))
 }

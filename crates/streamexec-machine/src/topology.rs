@@ -4,12 +4,12 @@ use streamexec_core::{Executor, Result};
 
 use crate::error::invalid;
 use crate::machine::Machine;
-use crate::streams::despite_failures;
+use crate::streams::try_all;
 
 impl Machine {
     /// The NUMA node that a device is nearest to, if that is known.
     pub fn numa_node(&self, device: usize) -> Result<Option<u32>> {
-        self.slot(device).map(|_| self.devices()[device].numa_node)
+        self.state(device).map(|_| self.devices()[device].numa_node)
     }
 
     /// The node of each bus.
@@ -22,6 +22,15 @@ impl Machine {
 
     /// A device's bus. The devices of one NUMA node share a bus, and buses are numbered from 0 in
     /// the order of their nodes, with no gaps. Devices whose node is unknown share the last.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// # let machine = Machine::new(&MachineConfig::new().with_platform("host"))?;
+    /// for device in 0..machine.device_count() {
+    ///     assert!(machine.bus(device)? < machine.bus_count());
+    /// }
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn bus(&self, device: usize) -> Result<usize> {
         let own = self.numa_node(device)?;
         Ok(self.buses().into_iter().take_while(|node| *node != own).count())
@@ -36,6 +45,14 @@ impl Machine {
     ///
     /// # Errors
     /// There is no such bus, or the device does not open.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// # let machine = Machine::new(&MachineConfig::new().with_platform("host"))?;
+    /// let executor = machine.first_executor_on_bus(machine.bus(0)?)?;
+    /// assert_eq!(executor, machine.executor(0)?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn first_executor_on_bus(&self, bus: usize) -> Result<Executor> {
         let buses = self.buses();
         let first = buses.get(bus).and_then(|node| self.first_on(*node));
@@ -47,6 +64,16 @@ impl Machine {
     ///
     /// # Errors
     /// No device is known to be on that node, or the device does not open.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// # let machine = Machine::new(&MachineConfig::new().with_platform("host"))?;
+    /// if let Some(node) = machine.numa_node(0)? {
+    ///     let executor = machine.first_executor_on_numa_node(node)?;
+    ///     assert_eq!(executor.description().numa_node, Some(node));
+    /// }
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn first_executor_on_numa_node(&self, node: u32) -> Result<Executor> {
         self.executor(self.first_on(Some(node)).ok_or_else(|| {
             let known = Vec::from_iter(self.buses().into_iter().flatten());
@@ -60,8 +87,20 @@ impl Machine {
 
     /// Whether `device` could reach the memory of `peer` directly. No device is its own peer. This
     /// opens neither.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// # let by_node = streamexec::Options::new().with("partition", "numa");
+    /// # let config = MachineConfig::new().with_platform("host").with_platform_options(by_node);
+    /// # let machine = Machine::new(&config)?;
+    /// // The host's NUMA nodes all reach each other.
+    /// for peer in 0..machine.device_count() {
+    ///     assert_eq!(machine.can_access_peer(0, peer)?, peer != 0);
+    /// }
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn can_access_peer(&self, device: usize, peer: usize) -> Result<bool> {
-        let ordinal = |at| self.slot(at).map(|_| self.devices()[at].ordinal);
+        let ordinal = |at| self.state(at).map(|_| self.devices()[at].ordinal);
         self.platform().can_access_peer(ordinal(device)?, ordinal(peer)?)
     }
 
@@ -69,6 +108,16 @@ impl Machine {
     ///
     /// # Errors
     /// The driver does not answer.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// # let by_node = streamexec::Options::new().with("partition", "numa");
+    /// # let config = MachineConfig::new().with_platform("host").with_platform_options(by_node);
+    /// # let machine = Machine::new(&config)?;
+    /// let (map, last) = (machine.peer_map()?, machine.device_count() - 1);
+    /// assert_eq!(map[0][last], machine.can_access_peer(0, last)?);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn peer_map(&self) -> Result<Vec<Vec<bool>>> {
         let all = || 0..self.device_count();
         all().map(|device| all().map(|peer| self.can_access_peer(device, peer)).collect()).collect()
@@ -78,10 +127,24 @@ impl Machine {
     ///
     /// # Errors
     /// A device did not open, or the driver refused a pair. The other pairs are still enabled.
+    ///
+    /// ```
+    /// # use streamexec::machine::{Machine, MachineConfig};
+    /// # let by_node = streamexec::Options::new().with("partition", "numa");
+    /// # let config = MachineConfig::new().with_platform("host").with_platform_options(by_node);
+    /// # let machine = Machine::new(&config)?;
+    /// machine.enable_all_peer_access()?;
+    /// let first = machine.default_stream(0)?;
+    /// let last = machine.default_stream(machine.device_count() - 1)?;
+    /// let (source, target) = (first.upload(&[1, 2])?, last.alloc(2)?);
+    /// first.copy(&source, &target)?;
+    /// assert_eq!(last.download(&target)?, [1, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn enable_all_peer_access(&self) -> Result<()> {
         let (map, count) = (self.peer_map()?, self.device_count());
         let pairs = (0..count).flat_map(|device| (0..count).map(move |peer| (device, peer)));
-        despite_failures(
+        try_all(
             pairs.filter(|&(device, peer)| map[device][peer]).map(|(device, peer)| {
                 self.opened(device)?.1.enable_peer_access(self.opened(peer)?.1)
             }),

@@ -12,58 +12,59 @@ use streamexec_core::{
     dlpack,
 };
 
-use crate::driver::{self, called};
+use crate::driver::{self, checked_call};
 use crate::formats;
 use crate::offsets;
 
-/// The name of that driver.
+/// The name of PoCL's driver.
 pub(crate) const POCL: &str = "Portable Computing Language";
 
-/// The attribute with the place of a device, or of its ancestor, among all that were found.
-pub(crate) const PLACE: &str = "loader_index";
+/// The attribute with the index of a device, or of its ancestor, among all that were found.
+pub(crate) const LOADER_INDEX: &str = "loader_index";
 
 /// The queries for its major and its minor version.
 const COMPUTE_CAPABILITY_NV: [u32; 2] = [0x4000, 0x4001];
 
-pub(crate) struct Found {
+pub(crate) struct FoundDevice {
     pub platform: Platform,
     pub device: Device,
     pub description: DeviceDescription,
 }
 
-/// All usable devices, in the loader's order. A driver that fails is passed over.
-pub(crate) fn find_all() -> Result<Vec<Found>> {
+/// All usable devices, in the loader's order. A driver that fails is skipped.
+pub(crate) fn find_all() -> Result<Vec<FoundDevice>> {
     // Some drivers report no devices to one thread while another is still starting them.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _alone = ONE_AT_A_TIME.lock();
-    let (mut found, mut passed_over, mut kind) = (Vec::new(), Vec::new(), ErrorKind::NoDevices);
+    let (mut found, mut skipped, mut kind) = (Vec::new(), Vec::new(), ErrorKind::NoDevices);
     for platform in platforms()? {
         let driver = platform.name().unwrap_or("a driver with no name".into());
-        let mut pass_over = |why: Error| {
+        let mut skip = |why: Error| {
             tracing::debug!(driver, %why, "passed over");
-            passed_over.push(format!("{driver}: {why}"));
+            skipped.push(format!("{driver}: {why}"));
             if why.kind() != ErrorKind::NoDevices {
                 kind = ErrorKind::InitFailed;
             }
         };
-        match called("clGetDeviceIDs", || {
+        match checked_call("clGetDeviceIDs", || {
             raw::get_device_ids(platform.id(), raw::CL_DEVICE_TYPE_ALL)
         }) {
-            Err(error) => pass_over(error),
-            Ok(ids) if ids.is_empty() => pass_over(Error::new(ErrorKind::NoDevices, "no devices")),
+            Err(error) => skip(error),
+            Ok(ids) if ids.is_empty() => skip(Error::new(ErrorKind::NoDevices, "no devices")),
             Ok(ids) => {
                 let first = found.len();
                 for (index, device) in ids.into_iter().map(Device::new).enumerate() {
                     match describe(&driver, index, device) {
                         Ok(mut description) => {
-                            let is_twin =
-                                |other: &Found| other.description.identity == description.identity;
+                            let has_same_identity = |other: &FoundDevice| {
+                                other.description.identity == description.identity
+                            };
                             // Some drivers give all cards of one model the same UUID.
-                            if found[first..].iter().any(is_twin) {
+                            if found[first..].iter().any(has_same_identity) {
                                 description.identity = DeviceIdentity::indexed(&driver, index);
                             }
                             // Two `.icd` files may name one driver.
-                            let is_same = |Found { description: other, .. }: &Found| {
+                            let is_same = |FoundDevice { description: other, .. }: &FoundDevice| {
                                 (&other.identity, &other.driver, &other.driver_version)
                                     == (
                                         &description.identity,
@@ -74,10 +75,12 @@ pub(crate) fn find_all() -> Result<Vec<Found>> {
                             if found[..first].iter().any(is_same) {
                                 continue;
                             }
-                            description.attributes.insert(PLACE.into(), found.len().to_string());
-                            found.push(Found { platform, device, description });
+                            description
+                                .attributes
+                                .insert(LOADER_INDEX.into(), found.len().to_string());
+                            found.push(FoundDevice { platform, device, description });
                         }
-                        Err(error) => pass_over(error),
+                        Err(error) => skip(error),
                     }
                 }
             }
@@ -86,9 +89,9 @@ pub(crate) fn find_all() -> Result<Vec<Found>> {
     if !found.is_empty() {
         return Ok(found);
     }
-    let cause = match passed_over.is_empty() {
+    let cause = match skipped.is_empty() {
         true => "the loader is installed, but no driver is".to_owned(),
-        false => format!("no driver has a usable device ({})", passed_over.join("; ")),
+        false => format!("no driver has a usable device ({})", skipped.join("; ")),
     };
     Err(Error::new(kind, cause).with_fix(
         "install the OpenCL driver of your device's vendor, or pocl-opencl-icd for the CPU",

@@ -24,16 +24,16 @@ pub(crate) fn is_serial() -> bool {
 
 /// Makes one of `cl3`'s calls, and names it if it fails.
 #[inline]
-pub(crate) fn called<T>(name: &str, call: impl FnOnce() -> Result<T, i32>) -> Result<T> {
-    static TURN: Mutex<()> = Mutex::new(());
-    let _turn = is_serial().then(|| TURN.lock());
+pub(crate) fn checked_call<T>(name: &str, call: impl FnOnce() -> Result<T, i32>) -> Result<T> {
+    static CALL_LOCK: Mutex<()> = Mutex::new(());
+    let _lock = is_serial().then(|| CALL_LOCK.lock());
     call().map_err(|status| error(name, status))
 }
 
 /// Calls an entry point whose result is a status.
 macro_rules! call {
     ($name:ident($($argument:expr),* $(,)?)) => {
-        $crate::driver::called(stringify!($name), || {
+        $crate::driver::checked_call(stringify!($name), || {
             match cl3::load_library().as_ref().ok().and_then(|api| api.$name($($argument),*)) {
                 Some(0) => Ok(()),
                 status => Err(status.unwrap_or(cl3::error_codes::DLOPEN_FUNCTION_NOT_AVAILABLE)),
@@ -97,7 +97,7 @@ impl Handle {
 impl Drop for Handle {
     fn drop(&mut self) {
         // SAFETY: this is the reference that `new` was given, and it is not used again.
-        if let Err(error) = called("a release", || unsafe { (self.release)(self.raw) }) {
+        if let Err(error) = checked_call("a release", || unsafe { (self.release)(self.raw) }) {
             tracing::warn!(%error, "the driver kept an object");
         }
     }

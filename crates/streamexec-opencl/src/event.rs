@@ -21,8 +21,9 @@ pub(crate) struct ClEvent {
 }
 
 impl ClEvent {
-    /// Marks the end of `queue`, and also waits for `after`. Some drivers start nothing unflushed.
-    pub fn mark(context: &Arc<Context>, queue: &Handle, after: Option<&Self>) -> Result<Self> {
+    /// Enqueues a marker on `queue`, which also waits for `after`. Some drivers start nothing
+    /// unflushed.
+    pub fn record(context: &Arc<Context>, queue: &Handle, after: Option<&Self>) -> Result<Self> {
         let (after, mut raw) = (after.map(|event| event.handle.raw()), null_mut());
         let (count, list) =
             after.as_ref().map_or((0, null()), |event| (1, std::ptr::from_ref(event)));
@@ -62,8 +63,8 @@ unsafe impl Event for ClEvent {
     }
 
     fn wait(&self) -> Result<()> {
-        // While calls take turns, a blocking one would hold up all others.
-        let waited = match self.context.spins || driver::is_serial() {
+        // While calls are serialised, a blocking one would hold up all others.
+        let waited = match self.context.wait_spins || driver::is_serial() {
             true => Ok(()),
             false => call!(clWaitForEvents(1, &self.handle.raw())),
         };
@@ -76,7 +77,7 @@ unsafe impl Event for ClEvent {
             // SAFETY: this is the box from below, and the driver calls back at most once.
             unsafe { Box::from_raw(waker.cast::<Waker>()) }.wake();
         }
-        if self.context.spins {
+        if self.context.wait_spins {
             return false;
         }
         let waker = Box::into_raw(Box::new(waker.clone()));

@@ -11,7 +11,7 @@ use streamexec_core::backend::{
 };
 
 use crate::context::Context;
-use crate::driver::called;
+use crate::driver::checked_call;
 use crate::memory::{ClMemory, Pinned};
 use crate::module::ClModule;
 use crate::stream::ClStream;
@@ -47,7 +47,7 @@ unsafe impl Executor for ClExecutor {
     }
 
     fn enter(&self, call: &mut dyn FnMut()) -> Result<()> {
-        called("a native call", || {
+        checked_call("a native call", || {
             call();
             Ok(())
         })

@@ -23,7 +23,7 @@ static FIRST_LAUNCHES: Mutex<Option<Vec<Handle>>> = Mutex::new(Some(Vec::new()))
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Call this after each compilation, which may have added destructors. Handlers run latest first.
-pub(crate) fn watch() {
+pub(crate) fn register_handler() {
     PROCESS.store(std::process::id(), Ordering::Relaxed);
     // SAFETY: the handler may run at any time, and does not unwind.
     unsafe { libc::atexit(at_exit) };
@@ -36,7 +36,7 @@ pub(crate) fn first_launch(enqueue: impl FnOnce() -> Result<Handle>) -> Result<(
     let launches = launches.as_mut().ok_or_else(exiting)?;
     launches.retain(is_unstarted);
     launches.push(enqueue()?);
-    watch();
+    register_handler();
     Ok(())
 }
 

@@ -2,8 +2,8 @@
 
 use streamexec_core::Format;
 
-/// OpenCL C. A group has the kernel's required size, or else up to 256 members, unless the launch
-/// names them.
+/// OpenCL C. A group has the kernel's required size, or else up to 256 threads, unless the launch
+/// sets its size.
 ///
 /// A view that does not start at a multiple of the device's alignment reaches such a kernel through
 /// a temporary copy.

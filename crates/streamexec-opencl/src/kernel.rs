@@ -10,9 +10,9 @@ use streamexec_core::backend::{Argument, ByteSize, Kernel, KernelInfo, LaunchCom
 use streamexec_core::{DeviceKind, Error, ErrorKind, Parameter, Result};
 
 use crate::context::Context;
-use crate::driver::{Handle, call, called};
+use crate::driver::{Handle, call, checked_call};
 use crate::memory::ClMemory;
-use crate::portable::USUAL_MEMBERS;
+use crate::portable::DEFAULT_MEMBERS;
 use crate::svm::Svm;
 use crate::views::{self, Views};
 use crate::{exit, offsets, signature};
@@ -20,25 +20,25 @@ use crate::{exit, offsets, signature};
 pub(crate) struct ClKernel {
     handle: Handle,
     /// The driver needs a lock from setting the arguments to launching.
-    history: Mutex<History>,
+    state: Mutex<LaunchState>,
     info: KernelInfo,
     /// It takes its buffers' offsets.
     portable: bool,
     /// The shared memory that it leaves for its arguments.
-    spare_shared: usize,
-    spare_storage: Option<Svm>,
+    free_shared: usize,
+    placeholder_svm: Option<Svm>,
     context: Arc<Context>,
 }
 
-struct History {
+struct LaunchState {
     /// What each argument was last set to.
-    last: Vec<Last>,
-    /// The shapes of launch that a driver which compiles late has seen.
+    last: Vec<LastValue>,
+    /// The launch shapes that the driver has compiled it for, if it compiles at launch.
     shapes: Vec<([u32; 3], bool)>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Last {
+enum LastValue {
     Unknown,
     Scalar(u64, usize),
     Buffer(u64),
@@ -46,7 +46,7 @@ enum Last {
 }
 
 impl ClKernel {
-    /// `members` are given for a portable kernel, which is compiled for so many.
+    /// `members` is the threads per group that a portable kernel was compiled for.
     pub fn new(
         context: &Arc<Context>,
         handle: Handle,
@@ -55,7 +55,7 @@ impl ClKernel {
     ) -> Result<Self> {
         let portable = members.is_some();
         let about = |what| {
-            called("clGetKernelWorkGroupInfo", || {
+            checked_call("clGetKernelWorkGroupInfo", || {
                 get_kernel_work_group_info(handle.raw(), context.device.id(), what)
             })
         };
@@ -63,7 +63,7 @@ impl ClKernel {
             about(raw::CL_KERNEL_LOCAL_MEM_SIZE)?.to_ulong(),
             context.description.limits.max_shared_bytes,
         );
-        let spare_shared =
+        let free_shared =
             most.checked_sub(shared as usize).ok_or_else(|| too_much_shared(shared, most))?;
 
         let count = signature::parameter_count(&handle)?;
@@ -71,7 +71,7 @@ impl ClKernel {
         let most = about(raw::CL_KERNEL_WORK_GROUP_SIZE)?.to_size().try_into().unwrap_or(u32::MAX);
         info.members = match about(raw::CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?.to_vec_size()[..] {
             [x, y, z] if x > 0 => [x, y, z].map(|members| members as u32),
-            _ => [members.unwrap_or(USUAL_MEMBERS.min(most)), 1, 1],
+            _ => [members.unwrap_or(DEFAULT_MEMBERS.min(most)), 1, 1],
         };
         info.checks_only_shared = portable;
         info.max_members = (!portable).then_some(most);
@@ -80,18 +80,20 @@ impl ClKernel {
             true if context.description.kind == DeviceKind::Cpu => 4096,
             true => 4 * info.members[0],
         };
-        let history =
-            Mutex::new(History { last: vec![Last::Unknown; count as usize], shapes: Vec::new() });
-        if context.compiles_late {
-            exit::watch();
+        let state = Mutex::new(LaunchState {
+            last: vec![LastValue::Unknown; count as usize],
+            shapes: Vec::new(),
+        });
+        if context.compiles_at_launch {
+            exit::register_handler();
         }
         Ok(Self {
             handle,
-            history,
+            state,
             info,
             portable,
-            spare_shared,
-            spare_storage: context.svm.then(|| Svm::allocate(context, 16, 1)).transpose()?,
+            free_shared,
+            placeholder_svm: context.svm.then(|| Svm::allocate(context, 16, 1)).transpose()?,
             context: context.clone(),
         })
     }
@@ -99,23 +101,24 @@ impl ClKernel {
     /// Queues the launch. What it returns still has to be written back.
     pub fn launch<'a>(&self, queue: &Handle, command: &LaunchCommand<'a>) -> Result<Views<'a>> {
         let mut views = Views::default();
-        let History { last, shapes } = &mut *self.history.lock();
+        let LaunchState { last, shapes } = &mut *self.state.lock();
         let mut setter = Setter { kernel: &self.handle, last, next: 0 };
-        let plain = self.portable || views::all_plain(command.arguments);
+        let passes_allocations = self.portable || views::all_start_at_zero(command.arguments);
         for argument in command.arguments {
             match *argument {
                 Argument::Value(bytes) => setter.value(bytes)?,
                 Argument::Read(region) | Argument::Write(region) => {
-                    if plain || views::is_plain(&region, command.arguments) {
+                    if passes_allocations || views::can_pass_allocation(&region, command.arguments)
+                    {
                         let memory = ClMemory::of(&region)?;
-                        setter.buffer(memory.handle.raw(), Last::Buffer(memory.id))?;
+                        setter.buffer(memory.handle.raw(), LastValue::Buffer(memory.id))?;
                     } else {
                         let view = views.get(&self.context, queue, region, command.arguments)?;
-                        setter.buffer(view.raw(), Last::Unknown)?;
+                        setter.buffer(view.raw(), LastValue::Unknown)?;
                     }
                 }
-                Argument::Empty => setter.buffer(null_mut(), Last::Unknown)?,
-                Argument::Shared(bytes) => setter.set(bytes.max(1), null(), Last::Unknown)?,
+                Argument::Empty => setter.buffer(null_mut(), LastValue::Unknown)?,
+                Argument::Shared(bytes) => setter.set(bytes.max(1), null(), LastValue::Unknown)?,
                 Argument::IndirectRead(_) | Argument::IndirectWrite(_) => {}
                 _ => {
                     return Err(Error::new(ErrorKind::Unsupported, "an argument is of a new kind"));
@@ -124,11 +127,11 @@ impl ClKernel {
         }
         if self.portable {
             offsets::pass(command.arguments, |pack| {
-                setter.set(size_of_val(&pack), pack.as_ptr().cast(), Last::Offsets(pack))
+                setter.set(size_of_val(&pack), pack.as_ptr().cast(), LastValue::Offsets(pack))
             })?;
         }
-        if let Some(spare) = &self.spare_storage {
-            self.declare_storage(command.arguments, spare.start)?;
+        if let Some(spare) = &self.placeholder_svm {
+            self.declare_svm_pointers(command.arguments, spare.start)?;
         }
         let local = command.members.map(|members| members as usize);
         let global =
@@ -151,7 +154,7 @@ impl ClKernel {
         };
         // PoCL has separate code for each size of group, and for small grids.
         let shape = (command.members, global.iter().all(|size| *size < 65_535));
-        if !self.context.compiles_late || shapes.contains(&shape) {
+        if !self.context.compiles_at_launch || shapes.contains(&shape) {
             return enqueue(null_mut()).map(|()| views);
         }
         exit::first_launch(|| {
@@ -165,7 +168,7 @@ impl ClKernel {
     }
 
     /// Tells the driver which shared virtual memory the next launch may follow pointers into.
-    fn declare_storage(&self, arguments: &[Argument<'_>], spare: *mut c_void) -> Result<()> {
+    fn declare_svm_pointers(&self, arguments: &[Argument<'_>], spare: *mut c_void) -> Result<()> {
         let storage = |argument: &Argument<'_>| match argument {
             Argument::Read(region)
             | Argument::Write(region)
@@ -177,7 +180,7 @@ impl ClKernel {
         };
         let mut starts = Vec::from_iter(arguments.iter().filter_map(storage));
         // The list outlives a launch, and drivers before 3.0 cannot empty it. What it named before
-        // may have been freed, so it then names the kernel's own few bytes.
+        // may have been freed, so it then names the kernel's placeholder allocation.
         starts.extend(starts.is_empty().then_some(spare));
         let list = starts.as_ptr().cast();
         let (kernel, what) = (self.handle.raw(), raw::CL_KERNEL_EXEC_INFO_SVM_PTRS);
@@ -203,17 +206,21 @@ impl Kernel for ClKernel {
             _ => all,
         });
         // Some drivers end the process instead of refusing this.
-        if shared > self.spare_shared {
-            return Err(too_much_shared(shared as u64, self.spare_shared));
+        if shared > self.free_shared {
+            return Err(too_much_shared(shared as u64, self.free_shared));
         }
-        if views::all_plain(launch.arguments) { Ok(()) } else { views::check(launch.arguments) }
+        if views::all_start_at_zero(launch.arguments) {
+            Ok(())
+        } else {
+            views::check(launch.arguments)
+        }
     }
 }
 
-/// Sets a kernel's arguments in order, passing over those that have not changed.
+/// Sets a kernel's arguments in order, skipping those that have not changed.
 struct Setter<'a> {
     kernel: &'a Handle,
-    last: &'a mut [Last],
+    last: &'a mut [LastValue],
     next: usize,
 }
 
@@ -221,22 +228,26 @@ impl Setter<'_> {
     #[inline]
     fn value(&mut self, bytes: &[u8]) -> Result<()> {
         let bits = || bytes.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
-        let now = if bytes.len() <= 8 { Last::Scalar(bits(), bytes.len()) } else { Last::Unknown };
+        let now = if bytes.len() <= 8 {
+            LastValue::Scalar(bits(), bytes.len())
+        } else {
+            LastValue::Unknown
+        };
         self.set(bytes.len(), bytes.as_ptr().cast(), now)
     }
 
     #[inline]
-    fn buffer(&mut self, buffer: *mut c_void, now: Last) -> Result<()> {
+    fn buffer(&mut self, buffer: *mut c_void, now: LastValue) -> Result<()> {
         self.set(size_of_val(&buffer), (&raw const buffer).cast(), now)
     }
 
     #[inline]
-    fn set(&mut self, size: usize, value: *const c_void, now: Last) -> Result<()> {
-        let (index, mut spare) = (self.next, Last::Unknown);
+    fn set(&mut self, size: usize, value: *const c_void, now: LastValue) -> Result<()> {
+        let (index, mut spare) = (self.next, LastValue::Unknown);
         self.next += 1;
         let last = self.last.get_mut(index).unwrap_or(&mut spare);
-        if now == Last::Unknown || *last != now {
-            *last = Last::Unknown;
+        if now == LastValue::Unknown || *last != now {
+            *last = LastValue::Unknown;
             call!(clSetKernelArg(self.kernel.raw(), index as u32, size, value)).map_err(
                 |error| {
                     let fix = format!("check the type of argument {index}, which has {size} bytes");

@@ -5,7 +5,7 @@
 #endif
 
 #if SX_MEMBERS > 1
-/* To the compiler `restrict` also promises that no other member writes there, even across a barrier. */
+/* To the compiler `restrict` also promises that no other thread writes there, even across a barrier. */
 #define restrict
 #define __restrict
 #define __restrict__

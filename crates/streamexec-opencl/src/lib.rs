@@ -29,7 +29,7 @@ mod program;
 mod signature;
 
 mod context;
-mod parts;
+mod sub_devices;
 
 mod event;
 mod portable;

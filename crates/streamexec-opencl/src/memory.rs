@@ -21,7 +21,7 @@ use streamexec_core::backend::{
 use streamexec_core::{DeviceKind, Error, ErrorKind, Result};
 
 use crate::context::Context;
-use crate::driver::{Handle, call, called};
+use crate::driver::{Handle, call, checked_call};
 use crate::event::ClEvent;
 use crate::svm::Svm;
 
@@ -35,8 +35,8 @@ pub(crate) struct ClMemory {
     /// The buffer's storage, which has to be freed after the handle has been released.
     pub svm: Option<Svm>,
     /// It was adopted as a sub-buffer, which can have none of its own.
-    pub is_part: bool,
-    /// Whose it is, if it is adopted.
+    pub is_sub_buffer: bool,
+    /// The owner that keeps it alive, if it is adopted.
     _owner: Option<Owner>,
     context: Arc<Context>,
 }
@@ -58,7 +58,9 @@ impl ClMemory {
         if context.description.integrated && !context.svm {
             let heap = HeapMemory::zeroed(request.bytes, request.alignment.max(PAGE))?;
             // SAFETY: the heap memory is as large as the buffer.
-            return unsafe { Self::over(context, 0, heap.as_ptr(), request.bytes, heap) };
+            return unsafe {
+                Self::over_host_memory(context, 0, heap.as_ptr(), request.bytes, heap)
+            };
         }
         // Drivers allocate on first use. Filling now makes a full device say so here, where the
         // pool can act on it.
@@ -73,8 +75,8 @@ impl ClMemory {
             Self::uninitialised(context, 0, request.bytes)?
         };
         let zeros = &[0; 16][..1 << request.bytes.trailing_zeros().min(4)];
-        memory.fill(&context.service, 0..request.bytes, zeros)?;
-        ClEvent::mark(context, &context.service, None)?.wait().map(|()| memory)
+        memory.fill(&context.auxiliary_queue, 0..request.bytes, zeros)?;
+        ClEvent::record(context, &context.auxiliary_queue, None)?.wait().map(|()| memory)
     }
 
     /// Queues the fill in pieces, since NVIDIA's driver hangs on one of 2 GiB or more.
@@ -108,7 +110,7 @@ impl ClMemory {
     ///
     /// # Safety
     /// `owner` must keep that many bytes valid at `start`, for the access that the flags allow.
-    unsafe fn over<T: Send>(
+    unsafe fn over_host_memory<T: Send>(
         context: &Arc<Context>,
         flags: u64,
         start: *mut u8,
@@ -143,10 +145,12 @@ impl ClMemory {
                     refuse(ErrorKind::Unsupported, format!("it is not aligned to {alignment}"))
                 }
                 // SAFETY: the caller's promise.
-                _ => unsafe { Self::over(context, CL_MEM_READ_ONLY, handle.cast(), bytes, owner) },
+                _ => unsafe {
+                    Self::over_host_memory(context, CL_MEM_READ_ONLY, handle.cast(), bytes, owner)
+                },
             };
         }
-        let about = |what| called("clGetMemObjectInfo", || get_mem_object_info(handle, what));
+        let about = |what| checked_call("clGetMemObjectInfo", || get_mem_object_info(handle, what));
         if about(CL_MEM_CONTEXT)?.to_ptr() as usize != context.handle.raw().addr() {
             return refuse(ErrorKind::InvalidArgument, "the buffer is of another context".into());
         }
@@ -157,17 +161,17 @@ impl ClMemory {
                 format!("the buffer has {size} bytes, not {bytes}"),
             );
         }
-        let is_part = about(CL_MEM_ASSOCIATED_MEMOBJECT)?.to_ptr() != 0;
+        let is_sub_buffer = about(CL_MEM_ASSOCIATED_MEMOBJECT)?.to_ptr() != 0;
         call!(clRetainMemObject(handle))?;
         // SAFETY: that reference is ours.
         let handle = unsafe { Handle::new(handle, release_mem_object) };
-        Ok(Self { is_part, _owner: Some(owner), ..Self::of_handle(context, handle) })
+        Ok(Self { is_sub_buffer, _owner: Some(owner), ..Self::of_handle(context, handle) })
     }
 
     fn of_handle(context: &Arc<Context>, handle: Handle) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let id = MADE.fetch_add(1, Ordering::Relaxed);
-        Self { handle, id, svm: None, is_part: false, _owner: None, context: context.clone() }
+        Self { handle, id, svm: None, is_sub_buffer: false, _owner: None, context: context.clone() }
     }
 
     /// # Safety
@@ -180,7 +184,7 @@ impl ClMemory {
     ) -> Result<Self> {
         // SAFETY: the caller's promise, and the buffer is new.
         let handle = unsafe {
-            let raw = called("clCreateBuffer", || {
+            let raw = checked_call("clCreateBuffer", || {
                 create_buffer(context.handle.raw(), flags, bytes, host.cast())
             });
             Handle::new(raw?, release_mem_object)
@@ -195,10 +199,11 @@ impl ClMemory {
 
     pub fn map(&self, offset: usize, len: usize, write: bool) -> Result<NonNull<u8>> {
         let flags = if write { CL_MAP_READ | CL_MAP_WRITE } else { CL_MAP_READ };
-        let (queue, raw, mut pointer) = (self.context.service.raw(), self.handle.raw(), null_mut());
+        let (queue, raw, mut pointer) =
+            (self.context.auxiliary_queue.raw(), self.handle.raw(), null_mut());
         // SAFETY: the handles are alive, the driver checks the range, and the event is new.
         unsafe {
-            let event = called("clEnqueueMapBuffer", || {
+            let event = checked_call("clEnqueueMapBuffer", || {
                 enqueue_map_buffer(
                     queue,
                     raw,
@@ -221,11 +226,11 @@ impl ClMemory {
     /// `pointer` must have come from `map`, and must not be used again.
     pub unsafe fn unmap(&self, pointer: NonNull<u8>) -> Result<()> {
         self.start_unmapping(pointer)?;
-        ClEvent::mark(&self.context, &self.context.service, None)?.wait()
+        ClEvent::record(&self.context, &self.context.auxiliary_queue, None)?.wait()
     }
 
     fn start_unmapping(&self, pointer: NonNull<u8>) -> Result<()> {
-        let (queue, pointer) = (self.context.service.raw(), pointer.as_ptr().cast());
+        let (queue, pointer) = (self.context.auxiliary_queue.raw(), pointer.as_ptr().cast());
         call!(clEnqueueUnmapMemObject(queue, self.handle.raw(), pointer, 0, null(), null_mut()))
     }
 }
@@ -261,7 +266,7 @@ unsafe impl Memory for Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        let queue = self.buffer.context.service.raw();
+        let queue = self.buffer.context.auxiliary_queue.raw();
         if let Err(error) =
             self.buffer.start_unmapping(self.start).and_then(|()| call!(clFlush(queue)))
         {

@@ -21,9 +21,9 @@ const BACKEND: &str = "opencl";
 
 pub(crate) struct ClModule {
     program: Program,
-    /// The members of a group, and each kernel's declaration, if the source was portable.
+    /// The threads per group, and each kernel's declaration, if the source was portable.
     declared: Option<(u32, BTreeMap<String, Declaration>)>,
-    /// Those of its parameters, if the source was OpenCL C.
+    /// The types of its kernels' parameters, if the source was OpenCL C.
     types: Types,
     context: Arc<Context>,
 }
@@ -85,24 +85,24 @@ impl ClModule {
             Ok((module, binary))
         })?;
 
-        let spellings = BTreeSet::from_iter(
-            module.native_kernels().flat_map(|it| Vec::from_iter(signature::spellings(&it))),
+        let type_names = BTreeSet::from_iter(
+            module.native_kernels().flat_map(|it| Vec::from_iter(signature::type_names(&it))),
         );
-        if !spellings.is_empty() {
+        if !type_names.is_empty() {
             let build =
                 |probe: &str| Program::from_text(context, &format!("{text}{probe}"), options);
-            let probe = types::probe(&Vec::from_iter(&spellings));
+            let probe = types::probe(&Vec::from_iter(&type_names));
             let key = [&key[..], &[&probe]].concat();
             let answers = load_or_build(
                 as_compiled,
                 &key,
                 |it| Ok(it.to_vec()),
                 || {
-                    let answers = types::ask(context, &Vec::from_iter(&spellings), &build)?;
+                    let answers = types::ask(context, &Vec::from_iter(&type_names), &build)?;
                     Ok((answers.clone(), Some(answers)))
                 },
             );
-            module.types = Types::new(spellings, &answers?);
+            module.types = Types::new(type_names, &answers?);
         }
         Ok(module)
     }
@@ -155,12 +155,12 @@ impl Module for ClModule {
     }
 }
 
-/// What a binary suits.
+/// The device and driver that a binary is for.
 fn target(Context { description, .. }: &Context) -> String {
     format!("{} under {} {}", description.name, description.driver, description.driver_version)
 }
 
-/// Some drivers pass over `#line`, and count the lines of the whole text under a name of their own.
+/// Some drivers ignore `#line`, and count the lines of the whole text under a name of their own.
 fn with_own_lines(error: Error, text: &str, source: &Source) -> Error {
     let before = text
         .lines()

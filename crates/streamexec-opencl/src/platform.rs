@@ -8,7 +8,7 @@ use streamexec_core::{DeviceDescription, Options, Result};
 use crate::context::Context;
 use crate::description::find_all;
 use crate::executor::ClExecutor;
-use crate::{options, parts};
+use crate::{options, sub_devices};
 
 #[derive(Default)]
 pub(crate) struct ClPlatform {
@@ -34,12 +34,12 @@ unsafe impl Platform for ClPlatform {
     }
 
     fn partition(&self, request: &PartitionRequest<'_>) -> Result<Vec<DeviceDescription>> {
-        let parts = parts::of(&parts::find(request.device)?, request.partition)?;
-        Ok(parts.into_iter().map(|part| part.description).collect())
+        let all = sub_devices::of(&sub_devices::find(request.device)?, request.partition)?;
+        Ok(all.into_iter().map(|found| found.description).collect())
     }
 
     fn open(&self, request: &OpenRequest<'_>) -> Result<Box<dyn Executor>> {
         let svm = options::svm(request)?;
-        Ok(Box::new(ClExecutor(Arc::new(Context::new(parts::find(request.device)?, svm)?))))
+        Ok(Box::new(ClExecutor(Arc::new(Context::new(sub_devices::find(request.device)?, svm)?))))
     }
 }

@@ -10,13 +10,13 @@ use crate::program::Options;
 /// Keeps a portable kernel that is named like a built-in function apart from that.
 pub(crate) const PREFIX: &str = "sx_kernel_";
 
-/// The members of a group on a GPU, where nobody has chosen.
-pub(crate) const USUAL_MEMBERS: u32 = 256;
+/// The default threads per group on a GPU.
+pub(crate) const DEFAULT_MEMBERS: u32 = 256;
 
 pub(crate) fn members(description: &DeviceDescription, source: &Source) -> Result<u32> {
     // A CPU runs a group on one thread, whose plain loop is the fastest.
-    let usual = if description.kind == DeviceKind::Cpu { 1 } else { USUAL_MEMBERS };
-    source.members_within(usual, description.limits.max_members)
+    let default = if description.kind == DeviceKind::Cpu { 1 } else { DEFAULT_MEMBERS };
+    source.members_within(default, description.limits.max_members)
 }
 
 /// The text and the options that such a device's driver would be given, for an offline compiler.
@@ -87,10 +87,10 @@ fn teams(
 /// In OpenCL C, `long long` and literals that end in `LL` have 128 bits, and `long` has the 64 that
 /// they have elsewhere. Spaces take the place of the second `long` or `L`.
 fn without_long_long(text: &str) -> String {
-    let is_apart = |c: char| !c.is_ascii_alphanumeric() && c != '_';
+    let is_separator = |c: char| !c.is_ascii_alphanumeric() && c != '_';
     let (mut out, mut follows_long) = (String::with_capacity(text.len()), false);
-    for piece in text.split_inclusive(is_apart) {
-        let (word, after) = piece.split_at(piece.trim_end_matches(is_apart).len());
+    for piece in text.split_inclusive(is_separator) {
+        let (word, after) = piece.split_at(piece.trim_end_matches(is_separator).len());
         let is_number = word.starts_with(|c: char| c.is_ascii_digit());
         match word.find("LL").or(word.find("ll")).filter(|_| is_number) {
             Some(at) => out.extend([&word[..at], &word[at + 1..], " ", after]),

@@ -38,7 +38,7 @@ typedef double SX_ALIAS sx_f64;
 #if SX_MEMBERS == 1
 #define SX_MEMBER 0
 #define SX_BARRIER() ((void)0)
-/* PoCL 7 adds barriers to the loops that all members run alike, and in a group of one it can then
+/* PoCL 7 adds barriers to the loops that all threads run alike, and in a group of one it can then
  * run the code between two of them twice. After this test, it cannot tell that any loop is such. */
 #define SX_KERNEL_START if (get_local_id(0) != 0) return;
 #define SX_SUM(type, value) (value)
@@ -48,8 +48,8 @@ typedef double SX_ALIAS sx_f64;
 #define SX_BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define SX_KERNEL_START __local ulong sx_scratch[SX_MEMBERS];
 
-/* Folds the upper half of the members' values onto the lower until one is left. The last barrier
- * keeps the next reduction from overwriting a result that a member has yet to read. */
+/* Folds the upper half of the threads' values onto the lower until one is left. The last barrier
+ * keeps the next reduction from overwriting a result that a thread has yet to read. */
 #define SX_REDUCTION(name, type, combined) \
     HELPER type name(type a, __local ulong *scratch) { \
         __local type *all = (__local type *)scratch; \
@@ -102,7 +102,7 @@ SX_REDUCTIONS(double)
     }
 SX_ADD_FLOAT(__global) SX_ADD_FLOAT(__local)
 
-/* A lone member has nobody to race with in shared memory. */
+/* A lone thread has nobody to race with in shared memory. */
 #define SX_ADD(type) \
     SX_OVERLOAD type sx_add(__global type *pointer, type value) { return atomic_add(pointer, value); } \
     SX_OVERLOAD type sx_add(__local type *pointer, type value) { \

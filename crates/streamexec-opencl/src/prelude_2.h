@@ -22,7 +22,7 @@
 
 #elif defined SX_WARPS
 /* Told the size of a group, its compiler spills so that more groups fit. It need not be told up to
- * this size, where each member can have all 255 registers. */
+ * this size, where each thread can have all 255 registers. */
 #if SX_MEMBERS <= 256
 #undef SX_KERNEL
 #define SX_KERNEL __kernel
@@ -42,7 +42,7 @@ HELPER uint sx_exchange(uint value, uint step) {
 #define sx_exchange_ulong(a, step) upsample(sx_exchange((uint)((a) >> 32), step), sx_exchange((uint)(a), step))
 #define sx_exchange_long(a, step) as_long(sx_exchange_ulong(as_ulong(a), step))
 #define sx_exchange_double(a, step) as_double(sx_exchange_ulong(as_ulong(a), step))
-/* The two members of a pair combine the same two values in the same order. */
+/* The two threads of a pair combine the same two values in the same order. */
 #define SX_TEAM_REDUCTION(name, type, combined) \
     HELPER type name(type own, __local ulong *unused) { \
         SX_UNROLL for (uint step = 16; step > 0; step /= 2) { \

@@ -1,5 +1,5 @@
 
-/* What stands between a source and its probe kernel. */
+/* The text between a source and its probe kernel. */
 #pragma clang diagnostic ignored "-Weverything"
 #ifdef cl_khr_fp16
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable

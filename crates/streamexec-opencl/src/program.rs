@@ -10,7 +10,7 @@ use streamexec_core::backend::env_var;
 use streamexec_core::{Error, ErrorKind, Format, Result, Source};
 
 use crate::context::Context;
-use crate::driver::{Handle, called};
+use crate::driver::{Handle, checked_call};
 
 /// Drivers add the options in these variables to those of every build.
 const OPTION_VARIABLES: [&str; 6] = [
@@ -89,7 +89,7 @@ pub(crate) struct Program(Handle);
 
 impl Program {
     pub fn from_text(context: &Context, text: &str, options: &Options) -> Result<Self> {
-        let program = called("clCreateProgramWithSource", || {
+        let program = checked_call("clCreateProgramWithSource", || {
             raw::create_program_with_source(context.handle.raw(), &[text])
         });
         // SAFETY: the program is new.
@@ -100,7 +100,7 @@ impl Program {
         let (handle, device) = (context.handle.raw(), [context.device.id()]);
         // SAFETY: the context was made for this device, and the program is new.
         let program = unsafe {
-            let program = called("clCreateProgramWithBinary", || {
+            let program = checked_call("clCreateProgramWithBinary", || {
                 raw::create_program_with_binary(handle, &device, &[binary])
             });
             let fix = "a binary suits only the driver and device that made it";
@@ -111,11 +111,11 @@ impl Program {
 
     fn build(context: &Context, program: Handle, options: &Options) -> Result<Self> {
         let (device, line) = (context.device.id(), c_string(&options.line)?);
-        let built = called("clBuildProgram", || {
+        let built = checked_call("clBuildProgram", || {
             raw::build_program(program.raw(), &[device], &line, None, null_mut())
         });
         let log = || {
-            let log = called("clGetProgramBuildInfo", || {
+            let log = checked_call("clGetProgramBuildInfo", || {
                 get_program_build_info(program.raw(), device, raw::CL_PROGRAM_BUILD_LOG)
             });
             options.with_own_paths(log.map(String::from).unwrap_or_default())
@@ -133,7 +133,7 @@ impl Program {
     }
 
     pub fn kernel_names(&self) -> Vec<String> {
-        let names = called("clGetProgramInfo", || {
+        let names = checked_call("clGetProgramInfo", || {
             get_program_info(self.0.raw(), raw::CL_PROGRAM_KERNEL_NAMES)
         });
         let names = names.map(String::from).unwrap_or_default();
@@ -142,14 +142,15 @@ impl Program {
 
     pub fn kernel(&self, name: &str) -> Result<Handle> {
         let name = c_string(name)?;
-        let kernel = called("clCreateKernel", || create_kernel(self.0.raw(), &name));
+        let kernel = checked_call("clCreateKernel", || create_kernel(self.0.raw(), &name));
         // SAFETY: the kernel is new.
         Ok(unsafe { Handle::new(kernel?, release_kernel) })
     }
 
     pub fn binary(&self) -> Result<Option<Vec<u8>>> {
-        let binaries =
-            called("clGetProgramInfo", || get_program_info(self.0.raw(), raw::CL_PROGRAM_BINARIES));
+        let binaries = checked_call("clGetProgramInfo", || {
+            get_program_info(self.0.raw(), raw::CL_PROGRAM_BINARIES)
+        });
         Ok(binaries?.to_vec_vec_uchar().into_iter().find(|b| !b.is_empty()))
     }
 }

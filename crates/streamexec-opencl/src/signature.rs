@@ -3,11 +3,11 @@
 use cl3::kernel::{self as raw, get_kernel_arg_info, get_kernel_info};
 use streamexec_core::{Error, ErrorKind, Parameter, ParameterKind, ResolvedType, Result};
 
-use crate::driver::{Handle, called};
-use crate::types::{Spelling, Type, Types};
+use crate::driver::{Handle, checked_call};
+use crate::types::{Type, TypeName, Types};
 
 pub(crate) fn parameter_count(kernel: &Handle) -> Result<u32> {
-    Ok(called("clGetKernelInfo", || get_kernel_info(kernel.raw(), raw::CL_KERNEL_NUM_ARGS))?
+    Ok(checked_call("clGetKernelInfo", || get_kernel_info(kernel.raw(), raw::CL_KERNEL_NUM_ARGS))?
         .to_uint())
 }
 
@@ -17,11 +17,11 @@ pub(crate) fn is_known(kernel: &Handle) -> bool {
 }
 
 /// The types of the kernel's parameters that only the compiler can resolve.
-pub(crate) fn spellings(kernel: &Handle) -> impl Iterator<Item = Spelling> {
+pub(crate) fn type_names(kernel: &Handle) -> impl Iterator<Item = TypeName> {
     let all = (0..parameter_count(kernel).unwrap_or(0)).filter_map(|at| Declared::read(kernel, at));
     all.filter(|it| !it.is_object && it.space != raw::CL_KERNEL_ARG_ADDRESS_LOCAL)
-        .map(|declared| declared.spelling)
-        .filter(|spelling| spelling.built_in().is_none())
+        .map(|declared| declared.type_name)
+        .filter(|type_name| type_name.built_in().is_none())
 }
 
 /// # Errors
@@ -36,7 +36,7 @@ pub(crate) fn parameters(kernel: &Handle, types: &Types) -> Result<Vec<Parameter
 
 struct Declared {
     name: String,
-    spelling: Spelling,
+    type_name: TypeName,
     space: u32,
     is_const: bool,
     /// An image or a pipe, whatever its type is called.
@@ -46,7 +46,8 @@ struct Declared {
 impl Declared {
     fn read(kernel: &Handle, index: u32) -> Option<Self> {
         let about = |what| {
-            called("clGetKernelArgInfo", || get_kernel_arg_info(kernel.raw(), index, what)).ok()
+            checked_call("clGetKernelArgInfo", || get_kernel_arg_info(kernel.raw(), index, what))
+                .ok()
         };
         let qualifiers = about(raw::CL_KERNEL_ARG_TYPE_QUALIFIER)?.to_ulong();
         let has = |qualifier: u32| qualifiers & u64::from(qualifier) != 0;
@@ -58,24 +59,24 @@ impl Declared {
             is_const: has(raw::CL_KERNEL_ARG_TYPE_CONST),
             is_object: has(raw::CL_KERNEL_ARG_TYPE_PIPE)
                 || access != raw::CL_KERNEL_ARG_ACCESS_NONE && !written.ends_with('*'),
-            spelling: Spelling::new(&written, space != raw::CL_KERNEL_ARG_ADDRESS_PRIVATE),
+            type_name: TypeName::new(&written, space != raw::CL_KERNEL_ARG_ADDRESS_PRIVATE),
             space,
         })
     }
 
     fn resolve(self, index: u32, types: &Types) -> Result<Parameter> {
-        let Self { name, spelling, .. } = &self;
-        let built_in = spelling.built_in();
+        let Self { name, type_name, .. } = &self;
+        let built_in = type_name.built_in();
         let (mut scalar, mut resolved) = (None, None);
         match if self.is_object {
             Some(Type::Object)
         } else {
-            built_in.or_else(|| types.get(spelling))
+            built_in.or_else(|| types.get(type_name))
         } {
             Some(Type::Object) => {
                 let cause = format!(
                     "parameter {index} (`{name}`) has type `{}`, which cannot be passed",
-                    spelling.name
+                    type_name.name
                 );
                 let fix = "a kernel can take buffers, numbers, vectors, structs and shared memory";
                 return Err(Error::new(ErrorKind::Unsupported, cause).with_fix(fix));
@@ -84,7 +85,7 @@ impl Declared {
                 scalar = Some(own)
             }
             Some(Type::Data(size @ 1.., lane)) => {
-                resolved = Some(ResolvedType::new(&spelling.name, size, lane))
+                resolved = Some(ResolvedType::new(&type_name.name, size, lane))
             }
             _ => {}
         }

@@ -16,7 +16,7 @@ use streamexec_core::backend::{
 use streamexec_core::{Error, ErrorKind, Result};
 
 use crate::context::Context;
-use crate::driver::{Handle, call, called};
+use crate::driver::{Handle, call, checked_call};
 use crate::event::ClEvent;
 use crate::kernel::ClKernel;
 use crate::memory::ClMemory;
@@ -25,9 +25,9 @@ use crate::views;
 pub(crate) struct ClStream {
     queue: Handle,
     /// Profiling slows every command of a queue, so timed markers have a queue of their own.
-    clock: OnceLock<Result<Handle>>,
+    profiling_queue: OnceLock<Result<Handle>>,
     monitor: Monitor,
-    /// Whose it is, if it is borrowed.
+    /// The owner that keeps it alive, if it is borrowed.
     _owner: Option<Owner>,
     context: Arc<Context>,
 }
@@ -45,7 +45,8 @@ impl ClStream {
         raw: *mut c_void,
         owner: Owner,
     ) -> Result<Self> {
-        let about = |what| called("clGetCommandQueueInfo", || get_command_queue_info(raw, what));
+        let about =
+            |what| checked_call("clGetCommandQueueInfo", || get_command_queue_info(raw, what));
         let refuse = |cause| Err(Error::new(ErrorKind::InvalidArgument, cause));
         if about(CL_QUEUE_CONTEXT)?.to_ptr() as usize != context.handle.raw().addr() {
             return refuse("the queue is of another context");
@@ -64,7 +65,13 @@ impl ClStream {
     }
 
     fn of(context: &Arc<Context>, queue: Handle, monitor: Monitor, owner: Option<Owner>) -> Self {
-        Self { queue, clock: OnceLock::new(), monitor, _owner: owner, context: context.clone() }
+        Self {
+            queue,
+            profiling_queue: OnceLock::new(),
+            monitor,
+            _owner: owner,
+            context: context.clone(),
+        }
     }
 
     /// For the later calls of a command, which can no longer be refused as a whole.
@@ -195,13 +202,17 @@ unsafe impl Stream for ClStream {
     }
 
     fn record(&self, request: &RecordRequest) -> Result<Arc<dyn Event>> {
-        let marker = ClEvent::mark(&self.context, &self.queue, None)?;
+        let marker = ClEvent::record(&self.context, &self.queue, None)?;
         if !request.timed {
             return Ok(Arc::new(marker));
         }
-        let clock = self.clock.get_or_init(|| self.context.queue(CL_QUEUE_PROFILING_ENABLE));
-        let timed =
-            ClEvent::mark(&self.context, clock.as_ref().map_err(Clone::clone)?, Some(&marker))?;
+        let profiling_queue =
+            self.profiling_queue.get_or_init(|| self.context.queue(CL_QUEUE_PROFILING_ENABLE));
+        let timed = ClEvent::record(
+            &self.context,
+            profiling_queue.as_ref().map_err(Clone::clone)?,
+            Some(&marker),
+        )?;
         // Later work could otherwise start, or even finish, before the time is taken.
         timed.enqueue_wait(&self.queue)?;
         Ok(Arc::new(timed))

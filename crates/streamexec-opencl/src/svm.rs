@@ -8,7 +8,7 @@ use streamexec_core::bytemuck::Pod;
 use streamexec_core::{Buffer, Error, ErrorKind, Result};
 
 use crate::context::Context;
-use crate::driver::called;
+use crate::driver::checked_call;
 
 /// The address at which kernels in OpenCL C find a buffer's first element. An empty buffer's is 0.
 ///
@@ -55,7 +55,7 @@ impl Svm {
         // SAFETY: the context is alive. An alignment of 0 asks for the largest that OpenCL offers.
         let allocate = || unsafe { svm_alloc(context.handle.raw(), CL_MEM_READ_WRITE, bytes, 0) };
         // The call gives no reason, and core has checked the size against the device's limit.
-        let start = called("clSVMAlloc", allocate)
+        let start = checked_call("clSVMAlloc", allocate)
             .map_err(|_| Error::new(ErrorKind::OutOfMemory, "clSVMAlloc gave no memory"))?;
         let svm = Self { start, context: context.clone() };
         if !start.addr().is_multiple_of(alignment) {
@@ -70,7 +70,7 @@ impl Drop for Svm {
     fn drop(&mut self) {
         // SAFETY: core drops memory only once no command uses it, and its buffer has been released.
         let free = || unsafe { svm_free(self.context.handle.raw(), self.start) };
-        if let Err(error) = called("clSVMFree", free) {
+        if let Err(error) = checked_call("clSVMFree", free) {
             tracing::warn!(%error, "the driver kept shared virtual memory");
         }
     }

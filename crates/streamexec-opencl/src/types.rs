@@ -16,7 +16,7 @@ use crate::driver::call;
 use crate::memory::ClMemory;
 use crate::program::Program;
 
-/// Each with what the device needs to have it.
+/// Each with the preprocessor condition under which the device has it.
 const SCALARS: [(&str, ScalarType, &str); 11] = [
     ("uchar", U8, "1"),
     ("char", I8, "1"),
@@ -49,13 +49,13 @@ pub(crate) enum Type {
 
 /// The type of a value, or that a pointer points to.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Spelling {
+pub(crate) struct TypeName {
     pub name: String,
     /// The name is a typedef of the pointer itself.
     names_pointer: bool,
 }
 
-impl Spelling {
+impl TypeName {
     pub fn new(written: &str, is_pointer: bool) -> Self {
         let names_pointer = is_pointer && !written.contains('*');
         Self { name: written.strip_suffix('*').unwrap_or(written).trim().into(), names_pointer }
@@ -76,7 +76,7 @@ impl Spelling {
     }
 
     /// The probe's statements for this type.
-    fn question(&self, number: usize) -> String {
+    fn probe_statements(&self, number: usize) -> String {
         let name = &self.name;
         let of = if self.names_pointer { format!("__typeof__(*({name})0)") } else { name.clone() };
         let test = |names: Vec<String>, needs: &str, code: u64| {
@@ -109,11 +109,11 @@ impl Spelling {
 
 /// What the compiler has said of a module's types.
 #[derive(Default)]
-pub(crate) struct Types(BTreeMap<Spelling, Answer>);
+pub(crate) struct Types(BTreeMap<TypeName, Answer>);
 
 impl Types {
-    pub fn get(&self, spelling: &Spelling) -> Option<Type> {
-        Some(match *self.0.get(spelling)? {
+    pub fn get(&self, type_name: &TypeName) -> Option<Type> {
+        Some(match *self.0.get(type_name)? {
             [_, OBJECT] => Type::Object,
             [size, code] => {
                 let scalar = (code as usize).checked_sub(1).and_then(|at| SCALARS.get(at));
@@ -123,17 +123,18 @@ impl Types {
     }
 
     /// From what [`ask`] gave for the same spellings.
-    pub fn new(spellings: BTreeSet<Spelling>, answers: &[u8]) -> Self {
+    pub fn new(type_names: BTreeSet<TypeName>, answers: &[u8]) -> Self {
         let answers =
             answers.chunks(size_of::<Answer>()).map_while(|it| try_pod_read_unaligned(it).ok());
-        Self(spellings.into_iter().zip(answers).collect())
+        Self(type_names.into_iter().zip(answers).collect())
     }
 }
 
 /// The text that follows the source.
-pub(crate) fn probe(spellings: &[&Spelling]) -> String {
-    let questions =
-        String::from_iter(spellings.iter().enumerate().map(|(number, it)| it.question(number)));
+pub(crate) fn probe(type_names: &[&TypeName]) -> String {
+    let questions = String::from_iter(
+        type_names.iter().enumerate().map(|(number, it)| it.probe_statements(number)),
+    );
     // The source may have made macros of these, as in `#define double float`.
     let vectors = SCALARS
         .iter()
@@ -148,16 +149,16 @@ pub(crate) fn probe(spellings: &[&Spelling]) -> String {
 /// Gives the bytes of each type's answer. `build` compiles the source with more text after it.
 pub(crate) fn ask(
     context: &Arc<Context>,
-    spellings: &[&Spelling],
+    type_names: &[&TypeName],
     build: &dyn Fn(&str) -> Result<Program>,
 ) -> Result<Vec<u8>> {
-    match build(&probe(spellings)) {
-        Ok(program) => Ok(cast_slice(&run(context, &program, spellings.len())?).to_vec()),
+    match build(&probe(type_names)) {
+        Ok(program) => Ok(cast_slice(&run(context, &program, type_names.len())?).to_vec()),
         Err(error) if error.kind() != ErrorKind::Compile => Err(error),
-        // It has no size, as a struct that is only declared has not.
-        Err(_) if spellings.len() == 1 => Ok(vec![0; size_of::<Answer>()]),
+        // The type has no size, like a struct that is only declared.
+        Err(_) if type_names.len() == 1 => Ok(vec![0; size_of::<Answer>()]),
         Err(_) => {
-            let (first, second) = spellings.split_at(spellings.len() / 2);
+            let (first, second) = type_names.split_at(type_names.len() / 2);
             Ok([ask(context, first, build)?, ask(context, second, build)?].concat())
         }
     }

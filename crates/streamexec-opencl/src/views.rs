@@ -9,11 +9,11 @@ use streamexec_core::backend::{Argument, Region};
 use streamexec_core::{Error, ErrorKind, Result};
 
 use crate::context::Context;
-use crate::driver::{Handle, call, called};
+use crate::driver::{Handle, call, checked_call};
 use crate::memory::ClMemory;
 
-/// The buffers that stand in for one launch's views. The driver keeps each for as long as queued
-/// commands use it.
+/// The sub-buffers and temporary copies that are passed for one launch's views. The driver keeps
+/// each for as long as queued commands use it.
 #[derive(Default)]
 pub(crate) struct Views<'a>(Vec<View<'a>>);
 
@@ -44,35 +44,40 @@ fn siblings<'a>(
 
 /// Whether no buffer needs a closer look, which is the usual case.
 #[inline]
-pub(crate) fn all_plain(arguments: &[Argument<'_>]) -> bool {
+pub(crate) fn all_start_at_zero(arguments: &[Argument<'_>]) -> bool {
     regions(arguments).all(|(region, _)| region.offset == 0)
 }
 
 /// Whether the allocation itself can stand for the region. OpenCL does not define writes where a
 /// buffer is used together with its sub-buffer.
 #[inline]
-pub(crate) fn is_plain(region: &Region<'_>, arguments: &[Argument<'_>]) -> bool {
+pub(crate) fn can_pass_allocation(region: &Region<'_>, arguments: &[Argument<'_>]) -> bool {
     region.offset == 0 && siblings(region, arguments).all(|(other, _)| other.offset == 0)
 }
 
-/// Nor does it define writes to sub-buffers that overlap.
+/// Refuses a written view that partly overlaps another: OpenCL does not define writes to
+/// sub-buffers that overlap.
 pub(crate) fn check(arguments: &[Argument<'_>]) -> Result<()> {
-    let is_cut = |(written, _): &(Region<'_>, bool)| {
+    let partly_overlaps = |(written, _): &(Region<'_>, bool)| {
         siblings(written, arguments).any(|(other, _)| {
             let [first, second] =
                 if other.offset < written.offset { [&other, written] } else { [written, &other] };
             (first.offset + 1..first.offset + first.len).contains(&second.offset)
         })
     };
-    regions(arguments).filter(|(_, writes)| *writes).find(is_cut).map_or(Ok(()), |(region, _)| {
-        let cause = format!("a written view at byte {} partly overlaps another", region.offset);
-        Err(Error::new(ErrorKind::Unsupported, cause)
-            .with_fix("pass one buffer and offsets, or use portable source"))
-    })
+    regions(arguments).filter(|(_, writes)| *writes).find(partly_overlaps).map_or(
+        Ok(()),
+        |(region, _)| {
+            let cause = format!("a written view at byte {} partly overlaps another", region.offset);
+            Err(Error::new(ErrorKind::Unsupported, cause)
+                .with_fix("pass one buffer and offsets, or use portable source"))
+        },
+    )
 }
 
 impl<'a> Views<'a> {
-    /// The buffer for a region that is not plain. Arguments that start at the same byte share one.
+    /// The buffer for a region whose allocation cannot be passed. Arguments that start at the same
+    /// byte share one.
     pub fn get(
         &mut self,
         context: &Arc<Context>,
@@ -85,16 +90,16 @@ impl<'a> Views<'a> {
         {
             return Ok(&self.0[at].handle);
         }
-        let twins = || siblings(&region, arguments).filter(|(other, _)| other.offset == offset);
-        let len = twins().map(|(twin, _)| twin.len).fold(0, usize::max);
+        let aliases = || siblings(&region, arguments).filter(|(other, _)| other.offset == offset);
+        let len = aliases().map(|(alias, _)| alias.len).fold(0, usize::max);
         let alignment = context.description.limits.alignment;
-        if offset.is_multiple_of(alignment) && !parent.is_part {
+        if offset.is_multiple_of(alignment) && !parent.is_sub_buffer {
             let handle = sub_buffer(parent, offset, len)?;
             return Ok(&self.0.push_mut(View { parent, offset, handle, written: 0 }).handle);
         }
 
         let written =
-            twins().filter(|(_, writes)| *writes).map(|(twin, _)| twin.len).fold(0, usize::max);
+            aliases().filter(|(_, writes)| *writes).map(|(alias, _)| alias.len).fold(0, usize::max);
         let handle = ClMemory::uninitialised(context, 0, len)?.handle;
         copy(queue, (&parent.handle, offset), (&handle, 0), len)?;
         Ok(&self.0.push_mut(View { parent, offset, handle, written }).handle)
@@ -114,7 +119,7 @@ fn sub_buffer(parent: &ClMemory, origin: usize, size: usize) -> Result<Handle> {
     // SAFETY: the parent is alive, the region is of the type named, and the buffer is new.
     unsafe {
         let (parent, region) = (parent.handle.raw(), (&raw const region).cast());
-        let raw = called("clCreateSubBuffer", || {
+        let raw = checked_call("clCreateSubBuffer", || {
             create_sub_buffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, region)
         });
         Ok(Handle::new(raw?, release_mem_object))

@@ -1,4 +1,4 @@
-//! What one open device keeps apart from its work. Each lock here is a leaf.
+//! What one open device keeps apart from its work. No other lock is taken under one of these.
 
 use std::collections::HashSet;
 use std::sync::OnceLock;

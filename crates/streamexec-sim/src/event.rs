@@ -1,4 +1,4 @@
-//! An event is a place in a queue.
+//! An event is a position in a queue.
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -11,49 +11,50 @@ use streamexec_core::backend::{Event, wait_by_polling};
 
 use crate::device::Device;
 use crate::error::invalid;
-use crate::world::{Place, World};
+use crate::world::{Position, World};
 
 pub(crate) struct SimEvent {
     world: Arc<World>,
     device: Arc<Device>,
-    pub place: Place,
+    pub position: Position,
     time: Arc<OnceLock<u64>>,
-    /// How many more polls it lets pass before it runs its work.
-    reluctance: AtomicU8,
+    /// How many more queries only check it, before one runs its work.
+    polls_to_skip: AtomicU8,
 }
 
 impl SimEvent {
     pub fn new(
         world: &Arc<World>,
         device: &Arc<Device>,
-        place: Place,
+        position: Position,
         time: Arc<OnceLock<u64>>,
     ) -> Self {
-        // Not from the world's numbers, since any thread may record at any time.
-        let seed = world.layout.seed ^ place.queue.rotate_left(40) ^ place.count.rotate_left(20);
-        let reluctance = Rng::with_seed(seed).u8(..4).into();
-        Self { world: world.clone(), device: device.clone(), place, time, reluctance }
+        // Not from the world's random generator, since any thread may record at any time.
+        let seed =
+            world.layout.seed ^ position.queue.rotate_left(40) ^ position.count.rotate_left(20);
+        let polls_to_skip = Rng::with_seed(seed).u8(..4).into();
+        Self { world: world.clone(), device: device.clone(), position, time, polls_to_skip }
     }
 }
 
 // SAFETY: work runs and is counted under the world's lock. A lost device's is never run.
 unsafe impl Event for SimEvent {
     fn query(&self) -> Result<bool> {
-        let reached = match self.reluctance.try_update(Relaxed, Relaxed, |left| left.checked_sub(1))
-        {
-            Ok(_) => self.world.has_reached(self.place),
-            Err(_) => self.world.reach(self.place, None),
-        };
+        let reached =
+            match self.polls_to_skip.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)) {
+                Ok(_) => self.world.has_reached(self.position),
+                Err(_) => self.world.reach(self.position, None),
+            };
         self.device.check().map(|()| reached)
     }
 
     fn wait(&self) -> Result<()> {
-        self.reluctance.store(0, Relaxed);
+        self.polls_to_skip.store(0, Relaxed);
         wait_by_polling(self)
     }
 
     fn notify(&self, waker: &Waker) -> bool {
-        self.world.reach(self.place, Some(waker));
+        self.world.reach(self.position, Some(waker));
         true
     }
 

@@ -23,7 +23,8 @@ pub(crate) struct SimExecutor {
 }
 
 thread_local! {
-    /// What befell this thread's last allocation. The pool's retries of that fare no better.
+    /// The fault injected into this thread's last allocation. The pool's retries of it get the
+    /// same.
     static LAST_FAULT: Cell<Option<Effect>> = const { Cell::new(None) };
 }
 
@@ -84,8 +85,8 @@ unsafe impl Executor for SimExecutor {
         let Controls { world, device } = &self.controls;
         let is_peer =
             |peer: &usize| *peer != device.ordinal && world.layout.are_peers(device.ordinal, *peer);
-        let strangers = || Error::new(ErrorKind::Unsupported, "the two are not peers");
-        device.peers.lock().insert(self.sibling(peer).filter(is_peer).ok_or_else(strangers)?);
+        let not_peers = || Error::new(ErrorKind::Unsupported, "the two are not peers");
+        device.peers.lock().insert(self.sibling(peer).filter(is_peer).ok_or_else(not_peers)?);
         Ok(())
     }
 

@@ -7,8 +7,8 @@ use streamexec_core::{MemoryLimit, Options, Result};
 use crate::error::invalid;
 
 pub(crate) const KEYS: [&str; 7] = ["cc", "devices", "memory", "numa", "peers", "reuse", "seed"];
-const MOST_DEVICES: usize = 1024;
-const LEAST_MEMORY: u64 = 1024;
+const MAX_DEVICES: usize = 1024;
+const MIN_MEMORY: u64 = 1024;
 
 pub(crate) struct Layout {
     pub memory: Vec<u64>,
@@ -22,25 +22,25 @@ pub(crate) struct Layout {
 impl Layout {
     pub fn parse(options: &Options) -> Result<Self> {
         let size = |text: &str| match text.parse() {
-            Ok(MemoryLimit::Bytes(bytes @ LEAST_MEMORY..)) => Some(bytes),
+            Ok(MemoryLimit::Bytes(bytes @ MIN_MEMORY..)) => Some(bytes),
             _ => None,
         };
         let node = |text: &str| match text {
             "unknown" | "-1" => Some(None),
             _ => text.parse().ok().map(Some),
         };
-        let count = |text: &str| text.parse().ok().filter(|n| (1..=MOST_DEVICES).contains(n));
+        let count = |text: &str| text.parse().ok().filter(|n| (1..=MAX_DEVICES).contains(n));
         let switch = |text: &str| ["off", "on"].iter().position(|word| *word == text);
 
-        let memory = list(options, "memory", "a size of 1 KiB or more", MOST_DEVICES, size)?;
-        let nodes = list(options, "numa", "a node's number or unknown", MOST_DEVICES, node)?;
+        let memory = list(options, "memory", "a size of 1 KiB or more", MAX_DEVICES, size)?;
+        let nodes = list(options, "numa", "a node's number or unknown", MAX_DEVICES, node)?;
         let listed = Some(memory.len().max(nodes.len())).filter(|len| *len > 1);
         let devices = list(options, "devices", "a number from 1 to 1024", 1, count)?;
         let devices = devices.first().copied().or(listed).unwrap_or(2);
         let seed = list(options, "seed", "a whole number", 1, |text| text.parse().ok())?;
         Ok(Self {
-            memory: for_each("memory", memory, 1 << 30, devices)?,
-            nodes: for_each("numa", nodes, None, devices)?,
+            memory: per_device("memory", memory, 1 << 30, devices)?,
+            nodes: per_device("numa", nodes, None, devices)?,
             peers: peers(options, devices)?,
             seed: seed.first().copied().unwrap_or(0),
             reuse: list(options, "reuse", "on or off", 1, switch)? == [1],
@@ -75,9 +75,9 @@ pub(crate) fn list<T>(
     values.enumerate().map(parse).collect()
 }
 
-fn for_each<T: Copy>(key: &str, given: Vec<T>, usual: T, devices: usize) -> Result<Vec<T>> {
+fn per_device<T: Copy>(key: &str, given: Vec<T>, default: T, devices: usize) -> Result<Vec<T>> {
     match given.len() {
-        0 | 1 => Ok(vec![given.first().copied().unwrap_or(usual); devices]),
+        0 | 1 => Ok(vec![given.first().copied().unwrap_or(default); devices]),
         len if len == devices => Ok(given),
         len => Err(invalid(format_args!("option {key} has {len} values for {devices} devices"))),
     }

@@ -10,7 +10,7 @@
 //! | `numa` | One node for all, or one for each, such as `0,0,1,unknown`. |
 //! | `peers` | `all` (the default), `none`, or pairs: `0-1` both ways, and `2>3` one way. |
 //! | `seed` | Picks the order of work. The default is 0. |
-//! | `reuse` | With `on` the pool reuses memory, which is then neither poisoned nor counted. |
+//! | `reuse` | With `on` the pool reuses memory, which is then neither filled with [`POISON`] nor counted. |
 //! | `cc` | The C compiler, as for the host. |
 //!
 //! The device options `fail`, `refuse` and `lose` plan a [fault](Controls::inject), as in
@@ -40,7 +40,7 @@ mod device;
 
 mod memory;
 
-mod watch;
+mod write_check;
 
 mod work;
 
@@ -69,6 +69,13 @@ streamexec_core::register_platform!(Registration::new::<platform::SimPlatform>("
 ///
 /// # Errors
 /// An option is unknown or wrong.
+///
+/// ```
+/// let platform = streamexec_sim::platform(["memory=1GiB,256MiB", "peers=0>1"])?;
+/// assert_eq!(platform.devices()?[1].memory_bytes, 256 << 20);
+/// assert!(platform.can_access_peer(0, 1)? && !platform.can_access_peer(1, 0)?);
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 pub fn platform(options: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Platform> {
     let manager = Manager::new();
     manager.register(registration())?;

@@ -11,12 +11,12 @@ use streamexec_core::{Error, ErrorKind, Result};
 
 use crate::device::Device;
 
-/// What fresh memory holds, over and over. It is a NaN as a float of any width.
+/// The pattern that fills fresh device memory. It is a NaN as a float of any width.
 pub const POISON: u16 = 0x7ffb;
 
 pub(crate) const ALIGNMENT: usize = 256;
 /// The spare bytes on each side of an allocation.
-pub(crate) const MARGIN: usize = 4 * ALIGNMENT;
+pub(crate) const RED_ZONE: usize = 4 * ALIGNMENT;
 
 pub(crate) struct SimMemory {
     /// Queued work shares it, so that a free that comes too early is an error and no crash.
@@ -28,13 +28,13 @@ pub(crate) struct SimMemory {
 
 impl SimMemory {
     pub fn allocate(device: &Arc<Device>, bytes: usize, for_host: bool) -> Result<Self> {
-        let (room, allocated) = match for_host {
+        let (limit, allocated) = match for_host {
             true => (u64::MAX, &device.allocated[1]),
             false => (device.memory_bytes, &device.allocated[0]),
         };
-        let padded = bytes.saturating_add(2 * MARGIN);
+        let padded = bytes.saturating_add(2 * RED_ZONE);
         let heap = Arc::new(HeapMemory::zeroed(padded, ALIGNMENT)?);
-        let grown = |used: u64| used.checked_add(bytes as u64).filter(|used| *used <= room);
+        let grown = |used: u64| used.checked_add(bytes as u64).filter(|used| *used <= limit);
         (allocated.try_update(SeqCst, SeqCst, grown))
             .map_err(|_| Error::new(ErrorKind::OutOfMemory, "the device is full"))?;
         if !for_host {
@@ -45,10 +45,10 @@ impl SimMemory {
     }
 }
 
-// SAFETY: host memory is zeroed, and the margin is a multiple of the alignment.
+// SAFETY: host memory is zeroed, and the red zone is a multiple of the alignment.
 unsafe impl Memory for SimMemory {
     fn host_pointer(&self) -> Option<NonNull<u8>> {
-        NonNull::new(self.heap.as_ptr().wrapping_add(MARGIN)).filter(|_| self.for_host)
+        NonNull::new(self.heap.as_ptr().wrapping_add(RED_ZONE)).filter(|_| self.for_host)
     }
 }
 
@@ -61,7 +61,7 @@ impl Drop for SimMemory {
     }
 }
 
-/// Bytes that queued work will touch. A device's have a [`MARGIN`] or more on each side.
+/// Bytes that queued work will touch. A device's have a [`RED_ZONE`] or more on each side.
 pub(crate) struct Span {
     pub addresses: Range<usize>,
     _heap: Option<Arc<HeapMemory>>,
@@ -76,7 +76,7 @@ impl Span {
                 "a command passes the end of its allocation",
             ));
         }
-        let start = heap.as_ptr().expose_provenance() + MARGIN + region.offset;
+        let start = heap.as_ptr().expose_provenance() + RED_ZONE + region.offset;
         Ok(Self { addresses: start..start + region.len, _heap: Some(heap.clone()) })
     }
 

@@ -13,7 +13,7 @@ use crate::device::{Device, injected};
 use crate::event::SimEvent;
 use crate::faults::Effect;
 use crate::work::Work;
-use crate::world::{Place, Step, World};
+use crate::world::{Position, Step, World};
 
 pub(crate) struct SimStream {
     pub world: Arc<World>,
@@ -23,8 +23,8 @@ pub(crate) struct SimStream {
 
 impl SimStream {
     /// # Safety
-    /// What a stream is promised for a command must hold for any work.
-    pub unsafe fn push(&self, step: Option<Step>) -> Result<Place> {
+    /// For a `Step::Work`, core's promises to a stream about that command must hold.
+    pub unsafe fn push(&self, step: Option<Step>) -> Result<Position> {
         self.device.check()?;
         // SAFETY: the caller's promise.
         unsafe { self.world.push(self.queue, step) }
@@ -63,13 +63,13 @@ unsafe impl Stream for SimStream {
     fn record(&self, request: &RecordRequest) -> Result<Arc<dyn Event>> {
         let time = Arc::new(OnceLock::new());
         // SAFETY: this is no work.
-        let place = unsafe { self.push(request.timed.then(|| Step::Stamp(time.clone())))? };
-        Ok(Arc::new(SimEvent::new(&self.world, &self.device, place, time)))
+        let position = unsafe { self.push(request.timed.then(|| Step::Timestamp(time.clone())))? };
+        Ok(Arc::new(SimEvent::new(&self.world, &self.device, position, time)))
     }
 
     fn wait(&self, event: &dyn Event) -> Result<()> {
         // SAFETY: this is no work.
-        unsafe { self.push(Some(Step::Wait(event.downcast::<SimEvent>()?.place))) }.map(drop)
+        unsafe { self.push(Some(Step::Wait(event.downcast::<SimEvent>()?.position))) }.map(drop)
     }
 
     fn handle(&self) -> *mut c_void {

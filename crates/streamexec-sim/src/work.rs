@@ -9,10 +9,10 @@ use streamexec_host::backend::Launch;
 
 use crate::faults::Operation;
 use crate::memory::Span;
-use crate::watch::{Watch, Watched};
+use crate::write_check::{CheckedBuffer, WriteCheck};
 
-/// The thread that asks for a launch may have too little.
-const STACK: usize = 8 << 20;
+/// A launch runs on a thread of its own, since the caller's stack may be too small.
+const KERNEL_STACK_BYTES: usize = 8 << 20;
 
 pub(crate) enum Work {
     /// With the source's and the target's pitch.
@@ -27,7 +27,7 @@ pub(crate) enum Work {
     },
     Launch {
         launch: Launch,
-        buffers: Vec<Watched>,
+        buffers: Vec<CheckedBuffer>,
     },
 }
 
@@ -54,7 +54,7 @@ impl Work {
                 Argument::Write(region) | Argument::IndirectWrite(region) => (region, true),
                 _ => continue,
             };
-            buffers.push(Watched { argument, span: Span::of(region)?, is_written });
+            buffers.push(CheckedBuffer { argument, span: Span::of(region)?, is_written });
         }
         let start_of =
             |region: &Region<'_>| Span::of(region).map_or(ptr::null_mut(), |s| s.start());
@@ -97,27 +97,27 @@ impl Work {
             }
             Self::Launch { launch, buffers } => {
                 // SAFETY: the caller's promise.
-                return unsafe { run_watched(launch, buffers, random) };
+                return unsafe { run_checked(launch, buffers, random) };
             }
         }
         Ok(())
     }
 }
 
-unsafe fn run_watched(launch: &Launch, buffers: &[Watched], random: &mut Rng) -> Result<()> {
+unsafe fn run_checked(launch: &Launch, buffers: &[CheckedBuffer], random: &mut Rng) -> Result<()> {
     let run = || {
         // SAFETY: each is one of the launch's groups, and the caller has promised the rest.
         shuffled(launch.group_count(), random).try_for_each(|group| unsafe { launch.run(group) })
     };
     // SAFETY: no other work is running, and the host cannot reach device memory.
-    let watch = unsafe { Watch::begin(buffers) };
+    let check = unsafe { WriteCheck::begin(buffers) };
     let ran = thread::scope(|scope| {
-        let thread = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, run);
+        let thread = thread::Builder::new().stack_size(KERNEL_STACK_BYTES).spawn_scoped(scope, run);
         let thread = thread.map_err(|error| format!("no thread could be started: {error}"));
         let ended = thread.and_then(|thread| thread.join().map_err(|_| "it panicked".into()));
         ended.unwrap_or_else(|why| Err(Error::new(ErrorKind::Failed, why)))
     });
-    let Some((argument, place)) = watch.end() else { return ran };
+    let Some((argument, place)) = check.end() else { return ran };
     let kernel = launch.declaration();
     let cause = match kernel.parameters.get(argument) {
         Some(parameter) => {

@@ -1,7 +1,7 @@
 //! All queues of one platform, and the order in which their work runs.
 //!
-//! Nothing runs until a place in a queue is asked for. The work that this needs then runs, on the
-//! asking thread, and the seed decides which other work that is ready gets in between.
+//! Nothing runs until a position in a queue is asked for. The work that this needs then runs, on
+//! the asking thread, and the seed decides which other work that is ready gets in between.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,12 +18,13 @@ use crate::faults::Effect;
 use crate::layout::Layout;
 use crate::work::Work;
 
-/// The chances, of which each request has one, that a turn goes to work that was not asked for.
-const MEDDLING: [f32; 3] = [0.0, 0.5, 0.9];
+/// The probability that a step goes to a random busy queue instead of the awaited one. Each request
+/// picks one of these.
+const INTERLEAVE_CHANCES: [f32; 3] = [0.0, 0.5, 0.9];
 
 /// The end of a queue's first `count` steps.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct Position {
     pub queue: u64,
     pub count: u64,
 }
@@ -34,10 +35,10 @@ pub(crate) enum Step {
         work: Work,
         fault: Option<Effect>,
     },
-    Wait(Place),
+    Wait(Position),
     /// It passes once this is set.
     Gate(Arc<AtomicBool>),
-    Stamp(Arc<OnceLock<u64>>),
+    Timestamp(Arc<OnceLock<u64>>),
 }
 
 struct Queue {
@@ -46,9 +47,10 @@ struct Queue {
     steps: VecDeque<Step>,
     done: u64,
     /// Where it is in `busy`, while it has steps.
-    listed_at: usize,
+    busy_index: usize,
 }
 
+/// The state that all of a platform's devices share.
 pub(crate) struct World {
     pub layout: Layout,
     state: Mutex<State>,
@@ -61,27 +63,35 @@ struct State {
     queues_made: u64,
     busy: Vec<u64>,
     /// What has been asked for, but is behind a gate.
-    wanted: Vec<(Place, Waker)>,
-    /// A gate has opened or a device was lost, so `wanted` has to be looked at.
-    is_stirred: bool,
+    waiters: Vec<(Position, Waker)>,
+    /// A gate has opened or a device was lost, so `waiters` has to be looked at.
+    needs_recheck: bool,
     nanoseconds: u64,
     digest: u64,
 }
 
 impl World {
     pub fn new(layout: Layout) -> Self {
-        let (queues, queues_made, busy, wanted, is_stirred, nanoseconds, digest) =
+        let (queues, queues_made, busy, waiters, needs_recheck, nanoseconds, digest) =
             Default::default();
         let random = Rng::with_seed(layout.seed);
-        let state =
-            State { random, queues, queues_made, busy, wanted, is_stirred, nanoseconds, digest };
+        let state = State {
+            random,
+            queues,
+            queues_made,
+            busy,
+            waiters,
+            needs_recheck,
+            nanoseconds,
+            digest,
+        };
         Self { layout, state: state.into() }
     }
 
     pub fn add_queue(&self, device: &Arc<Device>, monitor: &Monitor) -> u64 {
         let (device, monitor, state) = (device.clone(), monitor.clone(), &mut *self.state.lock());
         state.queues_made += 1;
-        let queue = Queue { device, monitor, steps: VecDeque::new(), done: 0, listed_at: 0 };
+        let queue = Queue { device, monitor, steps: VecDeque::new(), done: 0, busy_index: 0 };
         state.queues.insert(state.queues_made, queue);
         state.queues_made
     }
@@ -93,28 +103,28 @@ impl World {
     /// Adds a step, if there is one, and returns the queue's end.
     ///
     /// # Safety
-    /// What a stream is promised for a command must hold for any work.
-    pub unsafe fn push(&self, id: u64, step: Option<Step>) -> Result<Place> {
+    /// For a `Step::Work`, core's promises to a stream about that command must hold.
+    pub unsafe fn push(&self, id: u64, step: Option<Step>) -> Result<Position> {
         let state = &mut *self.state.lock();
         let gone = || Error::new(ErrorKind::Lost, "the stream is gone");
         let queue = state.queues.get_mut(&id).ok_or_else(gone)?;
         if queue.steps.is_empty() && step.is_some() {
-            queue.listed_at = state.busy.len();
+            queue.busy_index = state.busy.len();
             state.busy.push(id);
         }
         queue.steps.extend(step);
-        Ok(Place { queue: id, count: queue.done + queue.steps.len() as u64 })
+        Ok(Position { queue: id, count: queue.done + queue.steps.len() as u64 })
     }
 
-    pub fn has_reached(&self, place: Place) -> bool {
-        self.state.lock().has_reached(place)
+    pub fn has_reached(&self, position: Position) -> bool {
+        self.state.lock().has_reached(position)
     }
 
-    /// Runs work until `place`, and says whether it got there. `waker` is woken once it has.
-    pub fn reach(&self, place: Place, waker: Option<&Waker>) -> bool {
+    /// Runs work until `position`, and says whether it got there. `waker` is woken once it has.
+    pub fn reach(&self, position: Position, waker: Option<&Waker>) -> bool {
         let (reached, due) = self.change(|state| {
-            let reached = state.pursue(place);
-            state.wanted.extend(waker.filter(|_| !reached).map(|waker| (place, waker.clone())));
+            let reached = state.run_until(position);
+            state.waiters.extend(waker.filter(|_| !reached).map(|waker| (position, waker.clone())));
             (reached, waker.filter(|_| reached))
         });
         due.into_iter().for_each(Waker::wake_by_ref);
@@ -124,7 +134,7 @@ impl World {
     pub fn open(&self, gate: &AtomicBool) {
         self.change(|state| {
             gate.store(true, Ordering::Relaxed);
-            state.is_stirred = true;
+            state.needs_recheck = true;
         });
     }
 
@@ -139,11 +149,11 @@ impl World {
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let (mut state, mut due) = (self.state.lock(), Vec::new());
         let result = change(&mut state);
-        while std::mem::take(&mut state.is_stirred) {
-            for (place, waker) in std::mem::take(&mut state.wanted) {
-                match state.pursue(place) {
+        while std::mem::take(&mut state.needs_recheck) {
+            for (position, waker) in std::mem::take(&mut state.waiters) {
+                match state.run_until(position) {
                     true => due.push(waker),
-                    false => state.wanted.push((place, waker)),
+                    false => state.waiters.push((position, waker)),
                 }
             }
         }
@@ -155,33 +165,37 @@ impl World {
 
 enum Head {
     Ready,
-    Behind(Place),
+    BlockedOn(Position),
     Stalled,
 }
 
 impl State {
-    fn has_reached(&self, place: Place) -> bool {
-        self.queues.get(&place.queue).is_none_or(|queue| queue.done >= place.count)
+    fn has_reached(&self, position: Position) -> bool {
+        self.queues.get(&position.queue).is_none_or(|queue| queue.done >= position.count)
     }
 
     fn head(&self, queue: u64) -> Head {
         match self.queues.get(&queue).and_then(|queue| queue.steps.front()) {
-            Some(Step::Wait(place)) if !self.has_reached(*place) => Head::Behind(*place),
+            Some(Step::Wait(position)) if !self.has_reached(*position) => {
+                Head::BlockedOn(*position)
+            }
             Some(Step::Gate(is_open)) if !is_open.load(Ordering::Relaxed) => Head::Stalled,
             _ => Head::Ready,
         }
     }
 
-    /// No random number is used unless something can run, so asking in vain changes nothing.
-    fn pursue(&mut self, place: Place) -> bool {
-        let (mut goals, mut meddling) = (vec![place], None);
+    /// No random number is used unless something can run, so polling stalled work does not change
+    /// the order.
+    fn run_until(&mut self, position: Position) -> bool {
+        let (mut goals, mut interleave_chance) = (vec![position], None);
         while let Some(&goal) = goals.last() {
             match self.head(goal.queue) {
                 _ if self.has_reached(goal) => _ = goals.pop(),
-                Head::Behind(other) => goals.push(other),
+                Head::BlockedOn(other) => goals.push(other),
                 Head::Stalled => return false,
                 Head::Ready => {
-                    let chance = meddling.get_or_insert_with(|| MEDDLING[self.random.usize(..3)]);
+                    let chance = interleave_chance
+                        .get_or_insert_with(|| INTERLEAVE_CHANCES[self.random.usize(..3)]);
                     let chosen = match self.random.f32() < *chance {
                         true => self.busy[self.random.usize(..self.busy.len())],
                         false => goal.queue,
@@ -201,11 +215,11 @@ impl State {
             (queue.steps.pop_front(), queue.device.clone(), queue.monitor.clone());
         queue.done += 1;
         if queue.steps.is_empty() {
-            let at = queue.listed_at;
+            let at = queue.busy_index;
             self.unlist(at);
         }
         match step {
-            Some(Step::Stamp(time)) => _ = time.set(self.nanoseconds),
+            Some(Step::Timestamp(time)) => _ = time.set(self.nanoseconds),
             Some(Step::Work { sequence, work, fault }) if monitor.admits(sequence) => {
                 self.nanoseconds += work.nanoseconds();
                 self.digest = Rng::with_seed(self.digest ^ id.rotate_left(40) ^ sequence).u64(..);
@@ -227,14 +241,14 @@ impl State {
     fn unlist(&mut self, at: usize) {
         self.busy.swap_remove(at);
         if let Some(moved) = self.busy.get(at).and_then(|id| self.queues.get_mut(id)) {
-            moved.listed_at = at;
+            moved.busy_index = at;
         }
     }
 
     fn remove(&mut self, id: u64) {
         if let Some(queue) = self.queues.remove(&id).filter(|queue| !queue.steps.is_empty()) {
-            self.unlist(queue.listed_at);
-            self.is_stirred = true;
+            self.unlist(queue.busy_index);
+            self.needs_recheck = true;
         }
     }
 
@@ -244,6 +258,6 @@ impl State {
         let mut own = Vec::from_iter(own.map(|(id, _)| *id));
         own.sort_unstable();
         own.into_iter().for_each(|id| self.remove(id));
-        self.is_stirred = true;
+        self.needs_recheck = true;
     }
 }

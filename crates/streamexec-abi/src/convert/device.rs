@@ -4,8 +4,8 @@ use streamexec_core::{
     DeviceDescription, DeviceIdentity, DeviceKind, Error, ErrorKind, Format, Result, WaitMode,
 };
 
-use super::sized::{Growing, code_of, value_of};
-use super::text::{self, Texts};
+use super::sized::{SizePrefixed, code_of, value_of};
+use super::text::{self, StringArena};
 use crate::table::*;
 
 const KINDS: [(u32, DeviceKind); 4] = [
@@ -45,7 +45,7 @@ fn flags(device: &mut DeviceDescription) -> [(u64, &mut bool); 18] {
     ]
 }
 
-pub(crate) fn write(device: &DeviceDescription, texts: &mut Texts) -> sx_device {
+pub(crate) fn write(device: &DeviceDescription, strings: &mut StringArena) -> sx_device {
     let (limits, can) = (&device.limits, &device.capabilities);
     let set = |(flag, is_set): (u64, &mut bool)| if *is_set { flag } else { 0 };
     let flags: u64 = flags(&mut device.clone()).into_iter().map(set).sum();
@@ -53,19 +53,19 @@ pub(crate) fn write(device: &DeviceDescription, texts: &mut Texts) -> sx_device 
     let missing = can.missing_formats.iter().map(|(format, fix)| (format.name(), fix.as_str()));
     sx_device {
         size: size_of::<sx_device>(),
-        name: texts.one(&device.name),
+        name: strings.one(&device.name),
         memory_bytes: device.memory_bytes,
         flags: flags | device.numa_node.map_or(0, |_| SX_NUMA_NODE_KNOWN),
         ordinal: device.ordinal,
-        identity: texts.one(device.identity.as_str()),
-        vendor: texts.one(&device.vendor),
-        driver: texts.one(&device.driver),
-        driver_version: texts.one(&device.driver_version),
-        pci_address: texts.optional(device.pci_address.map(|address| address.to_string())),
-        cpus: texts.optional(device.cpus.as_ref().map(ToString::to_string)),
-        formats: texts.list(formats.map(Format::name)),
-        missing_formats: texts.pairs(missing),
-        attributes: texts.pairs(&device.attributes),
+        identity: strings.one(device.identity.as_str()),
+        vendor: strings.one(&device.vendor),
+        driver: strings.one(&device.driver),
+        driver_version: strings.one(&device.driver_version),
+        pci_address: strings.optional(device.pci_address.map(|address| address.to_string())),
+        cpus: strings.optional(device.cpus.as_ref().map(ToString::to_string)),
+        formats: strings.list(formats.map(Format::name)),
+        missing_formats: strings.pairs(missing),
+        attributes: strings.pairs(&device.attributes),
         max_allocation: limits.max_allocation,
         alignment: limits.alignment,
         max_shared_bytes: limits.max_shared_bytes,

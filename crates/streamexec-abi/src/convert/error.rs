@@ -2,8 +2,8 @@
 
 use streamexec_core::{Error, ErrorKind, Result};
 
-use super::sized::{Growing, code_of, value_of};
-use super::text::{self, Texts};
+use super::sized::{SizePrefixed, code_of, value_of};
+use super::text::{self, StringArena};
 use crate::table::*;
 
 const KINDS: [(u64, ErrorKind); 14] = [
@@ -24,44 +24,44 @@ const KINDS: [(u64, ErrorKind); 14] = [
 ];
 
 #[repr(C)]
-struct Owned(sx_error, Texts);
+struct Owned(sx_error, StringArena);
 
-/// The receiver has to release it.
+/// Converts an error for the other side, which has to release it.
 #[cold]
-pub(crate) fn give(error: &Error) -> *const sx_error {
+pub(crate) fn to_raw(error: &Error) -> *const sx_error {
     unsafe extern "C" fn release(error: *const sx_error) {
         // SAFETY: it is the first field of the box below, and is released once.
         drop(unsafe { Box::from_raw(error.cast::<Owned>().cast_mut()) });
     }
-    let mut texts = Texts::default();
+    let mut strings = StringArena::default();
     let raw = sx_error {
         code: code_of(&KINDS, &error.kind()),
-        message: texts.one(error.reason()),
+        message: strings.one(error.reason()),
         driver_code: error.code().unwrap_or(0),
-        fix: texts.optional(error.fix()),
-        log: texts.optional(error.log()),
-        operation: texts.optional(error.operation()),
+        fix: strings.optional(error.fix()),
+        log: strings.optional(error.log()),
+        operation: strings.optional(error.operation()),
         release: Some(release),
-        ..Growing::blank()
+        ..SizePrefixed::blank()
     };
-    Box::into_raw(Box::new(Owned(raw, texts))).cast()
+    Box::into_raw(Box::new(Owned(raw, strings))).cast()
 }
 
 /// Copies and releases an error, if there is one.
 #[inline]
 pub(crate) unsafe fn check(error: *const sx_error) -> Result<()> {
     // SAFETY: the caller's promise.
-    if error.is_null() { Ok(()) } else { Err(unsafe { take(error) }) }
+    if error.is_null() { Ok(()) } else { Err(unsafe { from_raw(error) }) }
 }
 
 #[cold]
-unsafe fn take(theirs: *const sx_error) -> Error {
+unsafe fn from_raw(theirs: *const sx_error) -> Error {
     // SAFETY: the caller's promise, and all is copied before the release.
     let (raw, [message, fix, log, operation]) = unsafe {
         let raw = sx_error::read(theirs);
-        let texts = [raw.message, raw.fix, raw.log, raw.operation].map(|at| text::optional(at));
+        let strings = [raw.message, raw.fix, raw.log, raw.operation].map(|at| text::optional(at));
         raw.release.inspect(|release| release(theirs));
-        (raw, texts)
+        (raw, strings)
     };
     let kind = value_of(&KINDS, raw.code).unwrap_or(ErrorKind::Driver);
     let error = Error::new(

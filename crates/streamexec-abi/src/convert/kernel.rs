@@ -5,8 +5,8 @@ use std::ptr;
 use streamexec_core::backend::KernelInfo;
 use streamexec_core::{Parameter, ParameterKind, ScalarType};
 
-use super::sized::{Growing, code_of, value_of};
-use super::text::{self, Texts};
+use super::sized::{SizePrefixed, code_of, value_of};
+use super::text::{self, StringArena};
 use crate::table::*;
 
 const SCALARS: [(u32, ScalarType); 12] = [
@@ -25,13 +25,13 @@ const SCALARS: [(u32, ScalarType); 12] = [
 ];
 
 /// The struct, with all that it points at.
-pub(crate) struct Written {
+pub(crate) struct RawKernelInfo {
     pub raw: sx_kernel_info,
-    _held: (Vec<*const sx_parameter>, Vec<sx_parameter>, Texts),
+    _held: (Vec<*const sx_parameter>, Vec<sx_parameter>, StringArena),
 }
 
-pub(crate) fn write(info: &KernelInfo) -> Written {
-    let mut texts = Texts::default();
+pub(crate) fn write(info: &KernelInfo) -> RawKernelInfo {
+    let mut strings = StringArena::default();
     let parameter = |Parameter { name, kind, .. }: &Parameter| {
         let (kind, scalar) = match *kind {
             ParameterKind::Scalar(scalar) => (SX_PARAMETER_SCALAR, Some(scalar)),
@@ -42,7 +42,7 @@ pub(crate) fn write(info: &KernelInfo) -> Written {
             _ => (SX_PARAMETER_UNKNOWN, None),
         };
         let scalar = scalar.map_or(0, |scalar| code_of(&SCALARS, &scalar));
-        sx_parameter { name: texts.one(name), kind, scalar, ..Growing::blank() }
+        sx_parameter { name: strings.one(name), kind, scalar, ..SizePrefixed::blank() }
     };
     let parameters = Vec::from_iter(info.parameters.iter().flatten().map(parameter));
     let list = Vec::from_iter(parameters.iter().map(ptr::from_ref).chain([ptr::null()]));
@@ -54,7 +54,7 @@ pub(crate) fn write(info: &KernelInfo) -> Written {
         members: info.members,
         max_members: info.max_members.unwrap_or(0),
     };
-    Written { raw, _held: (list, parameters, texts) }
+    RawKernelInfo { raw, _held: (list, parameters, strings) }
 }
 
 /// `theirs` may be null.
@@ -73,8 +73,12 @@ pub(crate) unsafe fn read(theirs: *const sx_kernel_info) -> KernelInfo {
         // SAFETY: the caller's promise.
         Parameter::new(unsafe { text::one(raw.name) }, kind)
     };
-    // SAFETY: the caller's promise.
-    let raw = if theirs.is_null() { Growing::blank() } else { unsafe { Growing::read(theirs) } };
+    let raw = if theirs.is_null() {
+        SizePrefixed::blank()
+    } else {
+        // SAFETY: the caller's promise.
+        unsafe { SizePrefixed::read(theirs) }
+    };
     // SAFETY: the caller's promise.
     let parameters = unsafe { text::pointers(raw.parameters) }.into_iter().map(parameter);
     let mut info = KernelInfo::new((!raw.parameters.is_null()).then(|| parameters.collect()));

@@ -2,9 +2,9 @@
 
 use std::mem::MaybeUninit;
 
-/// Lends `then` a list of `len` elements. `make` writes each in its place.
+/// Calls `then` with a list of `len` elements. `make` writes each in place.
 ///
-/// A `SmallVec` here costs as much as all the rest of the crossing.
+/// A `SmallVec` here costs as much as all the rest of a call through the table.
 ///
 /// # Safety
 /// `make` must initialise its slot.

@@ -6,7 +6,7 @@ use crate::table::*;
 
 /// # Safety
 /// The type starts with its size as a `usize`, and zeros are valid for each other field.
-pub(crate) unsafe trait Growing: Copy {
+pub(crate) unsafe trait SizePrefixed: Copy {
     /// One with every field unset.
     #[inline]
     fn blank() -> Self {
@@ -48,16 +48,17 @@ pub(crate) unsafe trait Growing: Copy {
     }
 }
 
-macro_rules! growing {
+macro_rules! size_prefixed {
     ($($name:ident)*) => {$(
         const _: () = assert!(std::mem::offset_of!($name, size) == 0);
         // SAFETY: its fields are integers, raw pointers and optional functions.
-        unsafe impl Growing for $name {}
+        unsafe impl SizePrefixed for $name {}
     )*};
 }
 
-growing!(sx_allocate sx_argument sx_backend sx_copy sx_create_stream sx_describe sx_device sx_error);
-growing!(sx_fill sx_kernel_info sx_launch sx_map sx_monitor sx_open sx_parameter sx_record sx_source);
+size_prefixed!(sx_allocate sx_argument sx_backend sx_copy sx_create_stream sx_describe);
+size_prefixed!(sx_device sx_error sx_fill sx_kernel_info sx_launch sx_map sx_monitor sx_open);
+size_prefixed!(sx_parameter sx_record sx_source);
 
 /// The code of one of core's values, or 0.
 pub(crate) fn code_of<C: Copy + Default, T: PartialEq>(codes: &[(C, T)], value: &T) -> C {

@@ -2,14 +2,14 @@
 
 use streamexec_core::{Error, ErrorKind, Result, Source};
 
-use super::sized::Growing;
-use super::text::{self, Texts};
+use super::sized::SizePrefixed;
+use super::text::{self, StringArena};
 use crate::table::sx_source;
 
 /// The result points into `source` too.
-pub(crate) fn write(source: &Source, texts: &mut Texts) -> Result<sx_source> {
+pub(crate) fn write(source: &Source, strings: &mut StringArena) -> Result<sx_source> {
     let (data, len, is_text) = match (source.as_text(), source.as_binary()) {
-        (Ok(text), _) => (texts.one(text).cast(), text.len(), 1),
+        (Ok(text), _) => (strings.one(text).cast(), text.len(), 1),
         (_, Ok(bytes)) => (bytes.as_ptr().cast(), bytes.len(), 0),
         _ => {
             let cause = "a Rust value cannot cross to or from a shared library";
@@ -17,15 +17,15 @@ pub(crate) fn write(source: &Source, texts: &mut Texts) -> Result<sx_source> {
         }
     };
     Ok(sx_source {
-        format: texts.one(source.format().name()),
+        format: strings.one(source.format().name()),
         data,
         len,
-        name: texts.one(source.name()),
-        defines: texts.pairs(source.defines().iter().map(|(name, value)| (name, value))),
-        options: texts.list(source.compiler_options()),
+        name: strings.one(source.name()),
+        defines: strings.pairs(source.defines().iter().map(|(name, value)| (name, value))),
+        options: strings.list(source.compiler_options()),
         is_text,
         members: source.members().unwrap_or(0),
-        ..Growing::blank()
+        ..SizePrefixed::blank()
     })
 }
 

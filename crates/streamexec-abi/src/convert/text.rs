@@ -7,14 +7,14 @@ use streamexec_core::Options;
 
 type List = *const *const c_char;
 
-/// Owns what a struct points at.
+/// Owns the C strings, and lists of them, that a struct points at.
 #[derive(Default)]
-pub(crate) struct Texts {
+pub(crate) struct StringArena {
     strings: Vec<Vec<u8>>,
     lists: Vec<Vec<*const c_char>>,
 }
 
-impl Texts {
+impl StringArena {
     pub fn one(&mut self, text: impl AsRef<str>) -> *const c_char {
         let ended = text.as_ref().replace('\0', "\u{fffd}") + "\0";
         self.strings.push_mut(ended.into_bytes()).as_ptr().cast()
@@ -24,8 +24,8 @@ impl Texts {
         text.map_or(ptr::null(), |text| self.one(text))
     }
 
-    pub fn list(&mut self, texts: impl IntoIterator<Item: AsRef<str>>) -> List {
-        let list = texts.into_iter().map(|text| self.one(text)).chain([ptr::null()]).collect();
+    pub fn list(&mut self, items: impl IntoIterator<Item: AsRef<str>>) -> List {
+        let list = items.into_iter().map(|text| self.one(text)).chain([ptr::null()]).collect();
         self.lists.push_mut(list).as_ptr()
     }
 

@@ -6,16 +6,16 @@ use std::sync::OnceLock;
 use streamexec_core::backend::Registration;
 use streamexec_core::{Error, Result};
 
-use super::handle::{answer, destroy, hand_out};
+use super::handle::{catch_errors, destroy, write_handle};
 use super::{event, memory, module, platform, stream};
-use crate::convert::text::Texts;
+use crate::convert::text::StringArena;
 use crate::table::{SX_VERSION, sx_backend, sx_error, sx_platform};
 
 /// Makes a `cdylib` a library that [`load`](crate::load) takes, from an expression that gives a
 /// backend's [`Registration`].
 ///
 /// No panic leaves the library. One in a stream or an event loses the device, and any other is an
-/// error. Extensions and formats of Rust values stay behind.
+/// error. Extensions, and formats of Rust values, are not exported.
 ///
 /// ```
 /// streamexec::abi::export_platform!(streamexec::host::registration().renamed("boxed"));
@@ -45,7 +45,7 @@ pub struct __Export(fn() -> Registration, OnceLock<Result<Exported>>);
 
 /// The runtime gets the address of the first field.
 #[repr(C)]
-struct Exported(sx_backend, Registration, Texts);
+struct Exported(sx_backend, Registration, StringArena);
 
 // SAFETY: its pointers are to its own text, which never changes.
 unsafe impl Send for Exported {}
@@ -63,7 +63,7 @@ impl __Export {
         let made = self.1.get_or_init(|| Error::catch_panic(|| export(self.0())));
         // SAFETY: the caller's promise.
         let give = |made: &Exported| unsafe { *out = std::ptr::from_ref(made).cast() };
-        answer(|| made.as_ref().map(give).map_err(Clone::clone)).cast()
+        catch_errors(|| made.as_ref().map(give).map_err(Clone::clone)).cast()
     }
 }
 
@@ -72,19 +72,19 @@ unsafe extern "C" fn create_platform(
     out: *mut *mut sx_platform,
 ) -> *const sx_error {
     // SAFETY: the runtime passes back this library's table, and takes core's place.
-    answer(|| unsafe {
-        hand_out((*backend.cast::<Exported>()).1.make(), out);
+    catch_errors(|| unsafe {
+        write_handle((*backend.cast::<Exported>()).1.make(), out);
         Ok(())
     })
 }
 
 fn export(registration: Registration) -> Exported {
     // SAFETY: it is only asked for its keys, which core may do at any time.
-    let (sample, mut texts) = (unsafe { registration.make() }, Texts::default());
+    let (sample, mut strings) = (unsafe { registration.make() }, StringArena::default());
     let table = sx_backend {
         size: size_of::<sx_backend>(),
         version: SX_VERSION,
-        name: texts.optional(registration.names().next()),
+        name: strings.optional(registration.names().next()),
         describe: Some(platform::describe),
         open: Some(platform::open),
         allocate: Some(memory::allocate::<false>),
@@ -92,9 +92,9 @@ fn export(registration: Registration) -> Exported {
         create_stream: Some(stream::create),
         copy: Some(stream::copy),
         id: registration.id().to_bits(),
-        aliases: texts.list(registration.names().skip(1)),
-        option_keys: texts.list(sample.option_keys()),
-        device_option_keys: texts.list(sample.device_option_keys()),
+        aliases: strings.list(registration.names().skip(1)),
+        option_keys: strings.list(sample.option_keys()),
+        device_option_keys: strings.list(sample.device_option_keys()),
         create_platform: Some(create_platform),
         destroy_platform: Some(destroy),
         reset: Some(platform::reset),
@@ -125,5 +125,5 @@ fn export(registration: Registration) -> Exported {
         destroy_kernel: Some(destroy),
         check_launch: Some(module::check_launch),
     };
-    Exported(table, registration, texts)
+    Exported(table, registration, strings)
 }

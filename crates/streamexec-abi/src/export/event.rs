@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use streamexec_core::Error;
 use streamexec_core::backend::Event;
 
-use super::handle::{Opaque, answer, answer_or_lose, object};
+use super::handle::{Opaque, catch_errors, catch_errors_or_lose, object};
 use crate::table::{sx_error, sx_event};
 
 impl Opaque for sx_event {
@@ -17,12 +17,12 @@ impl Opaque for sx_event {
 
 pub(super) unsafe extern "C" fn query(event: *mut sx_event, done: *mut bool) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer_or_lose(|| unsafe { object(event).query().map(|is_done| *done = is_done) })
+    catch_errors_or_lose(|| unsafe { object(event).query().map(|is_done| *done = is_done) })
 }
 
 pub(super) unsafe extern "C" fn wait(event: *mut sx_event) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer_or_lose(|| unsafe { object(event) }.wait())
+    catch_errors_or_lose(|| unsafe { object(event) }.wait())
 }
 
 pub(super) unsafe extern "C" fn elapsed(
@@ -31,17 +31,17 @@ pub(super) unsafe extern "C" fn elapsed(
     nanoseconds: *mut u64,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| unsafe {
+    catch_errors(|| unsafe {
         let time = object(later).elapsed_since(&**object(earlier))?;
         *nanoseconds = time.as_nanos().try_into().unwrap_or(u64::MAX);
         Ok(())
     })
 }
 
-/// Makes the runtime's one call, when it is first woken or else when it is dropped.
-struct Call(Mutex<Option<(unsafe extern "C" fn(*mut c_void), usize)>>);
+/// Calls the runtime's callback exactly once: when it is first woken or else when it is dropped.
+struct WakeCallback(Mutex<Option<(unsafe extern "C" fn(*mut c_void), usize)>>);
 
-impl Call {
+impl WakeCallback {
     fn make(&self) {
         let due = self.0.lock().take();
         if let Some((wake, context)) = due {
@@ -51,13 +51,13 @@ impl Call {
     }
 }
 
-impl Wake for Call {
+impl Wake for WakeCallback {
     fn wake(self: Arc<Self>) {
         self.make();
     }
 }
 
-impl Drop for Call {
+impl Drop for WakeCallback {
     fn drop(&mut self) {
         self.make();
     }
@@ -68,7 +68,8 @@ pub(super) unsafe extern "C" fn notify(
     wake: Option<unsafe extern "C" fn(*mut c_void)>,
     context: *mut c_void,
 ) -> bool {
-    let call = Arc::new(Call(Mutex::new(wake.map(|wake| (wake, context.expose_provenance())))));
+    let call =
+        Arc::new(WakeCallback(Mutex::new(wake.map(|wake| (wake, context.expose_provenance())))));
     // SAFETY: the runtime keeps to the header.
     let accepted = Error::catch_panic(|| unsafe { object(event) }.notify(&call.clone().into()));
     // A backend that has woken it and then refused has still used it up.

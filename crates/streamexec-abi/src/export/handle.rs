@@ -4,7 +4,7 @@ use std::ptr;
 
 use streamexec_core::{Error, ErrorKind, Result};
 
-use crate::convert::error::give;
+use crate::convert::error::to_raw;
 use crate::table::sx_error;
 
 /// A kind of handle, and what this side keeps behind it.
@@ -16,7 +16,7 @@ pub(super) trait Opaque: Sized {
 ///
 /// # Safety
 /// `out` must be valid.
-pub(super) unsafe fn hand_out<T: Opaque>(object: T::Object, out: *mut *mut T) {
+pub(super) unsafe fn write_handle<T: Opaque>(object: T::Object, out: *mut *mut T) {
     // SAFETY: the caller's promise.
     unsafe { *out = Box::into_raw(Box::new(object)).cast() }
 }
@@ -35,20 +35,20 @@ pub(super) unsafe extern "C" fn destroy<T: Opaque>(handle: *mut T) {
     _ = Error::catch_panic(|| drop(object));
 }
 
-/// A panic becomes an error.
+/// Runs an entry's body, and returns its error or null. A panic becomes an error.
 #[inline]
-pub(super) fn answer(work: impl FnOnce() -> Result<()>) -> *const sx_error {
-    raw(Error::catch_panic(work).flatten())
+pub(super) fn catch_errors(work: impl FnOnce() -> Result<()>) -> *const sx_error {
+    error_or_null(Error::catch_panic(work).flatten())
 }
 
-/// A panic loses the device, since nobody knows what it has been given.
+/// Like `catch_errors`, but a panic loses the device, since nobody knows what was submitted to it.
 #[inline]
-pub(super) fn answer_or_lose(work: impl FnOnce() -> Result<()>) -> *const sx_error {
+pub(super) fn catch_errors_or_lose(work: impl FnOnce() -> Result<()>) -> *const sx_error {
     let lost = |panic: Error| Err(Error::new(ErrorKind::Lost, panic.reason()));
-    raw(Error::catch_panic(work).unwrap_or_else(lost))
+    error_or_null(Error::catch_panic(work).unwrap_or_else(lost))
 }
 
 #[inline]
-fn raw(result: Result<()>) -> *const sx_error {
-    result.err().map_or(ptr::null(), |error| give(&error))
+fn error_or_null(result: Result<()>) -> *const sx_error {
+    result.err().map_or(ptr::null(), |error| to_raw(&error))
 }

@@ -3,11 +3,11 @@
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
+use streamexec_core::Error;
 use streamexec_core::backend::{AllocateRequest, Executor, MapRequest, Memory, Region};
-use streamexec_core::{Error, Result};
 
-use super::handle::{Opaque, answer, answer_or_lose, destroy, hand_out, object};
-use crate::convert::sized::Growing;
+use super::handle::{Opaque, catch_errors, catch_errors_or_lose, destroy, object, write_handle};
+use crate::convert::sized::SizePrefixed;
 use crate::table::{sx_allocate, sx_error, sx_executor, sx_map, sx_memory};
 
 impl Opaque for sx_executor {
@@ -31,14 +31,14 @@ pub(super) unsafe extern "C" fn allocate<const FOR_HOST: bool>(
     host: *mut *mut c_void,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| unsafe {
+    catch_errors(|| unsafe {
         let (executor, raw) = (object(executor), sx_allocate::read(request));
         let mut request = AllocateRequest::new(raw.bytes, raw.alignment);
         request.retry = raw.retry != 0;
         let memory =
             if FOR_HOST { executor.allocate_host(&request) } else { executor.allocate(&request) }?;
         *host = memory.host_pointer().map_or(ptr::null_mut(), |start| start.as_ptr().cast());
-        hand_out(memory, out);
+        write_handle(memory, out);
         Ok(())
     })
 }
@@ -62,7 +62,7 @@ pub(super) unsafe extern "C" fn map(
     host: *mut *mut c_void,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| unsafe {
+    catch_errors(|| unsafe {
         object(executor).map(&map_request(request)).map(|start| *host = start.as_ptr().cast())
     })
 }
@@ -73,7 +73,7 @@ pub(super) unsafe extern "C" fn unmap(
     host: *mut c_void,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header, so the pointer is the one that `map` gave.
-    answer_or_lose(|| unsafe {
+    catch_errors_or_lose(|| unsafe {
         object(executor).unmap(&map_request(request), NonNull::new_unchecked(host.cast()))
     })
 }
@@ -97,5 +97,5 @@ pub(super) unsafe extern "C" fn enable_peer_access(
     peer: *mut sx_executor,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| -> Result<()> { unsafe { object(executor).enable_peer_access(&**object(peer)) } })
+    catch_errors(|| unsafe { object(executor).enable_peer_access(&**object(peer)) })
 }

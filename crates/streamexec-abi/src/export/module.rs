@@ -6,17 +6,17 @@ use std::mem::MaybeUninit;
 use streamexec_core::backend::{Argument, Kernel, LaunchCommand, LoadRequest, Module, Program};
 use streamexec_core::{Format, Result};
 
-use super::handle::{Opaque, answer, hand_out, object};
+use super::handle::{Opaque, catch_errors, object, write_handle};
 use super::memory::region;
-use crate::convert::sized::Growing;
-use crate::convert::text::{self, Texts};
+use crate::convert::sized::SizePrefixed;
+use crate::convert::text::{self, StringArena};
 use crate::convert::{kernel, list, source};
 use crate::table::*;
 
 pub(super) struct Loaded {
     module: Box<dyn Module>,
     names: *const *const c_char,
-    _texts: Texts,
+    _strings: StringArena,
 }
 
 impl Opaque for sx_module {
@@ -24,7 +24,7 @@ impl Opaque for sx_module {
 }
 
 impl Opaque for sx_kernel {
-    type Object = (Box<dyn Kernel>, kernel::Written);
+    type Object = (Box<dyn Kernel>, kernel::RawKernelInfo);
 }
 
 pub(super) unsafe extern "C" fn load(
@@ -33,13 +33,13 @@ pub(super) unsafe extern "C" fn load(
     out: *mut *mut sx_module,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header, and its user has vouched for the source.
-    answer(|| unsafe {
-        let (source, mut texts) = (source::read(source), Texts::default());
+    catch_errors(|| unsafe {
+        let (source, mut strings) = (source::read(source), StringArena::default());
         let is_portable = *source.format() == Format::PORTABLE;
         let program = is_portable.then(|| Program::parse(&source)).transpose()?;
         let module = object(executor).load(&LoadRequest::new(&source, program.as_ref()))?;
-        let names = texts.list(module.kernel_names());
-        hand_out(Loaded { module, names, _texts: texts }, out);
+        let names = strings.list(module.kernel_names());
+        write_handle(Loaded { module, names, _strings: strings }, out);
         Ok(())
     })
 }
@@ -55,10 +55,10 @@ pub(super) unsafe extern "C" fn binary(
     context: *mut c_void,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| unsafe {
+    catch_errors(|| unsafe {
         if let Some((binary, give)) = object(loaded).module.binary()?.zip(give) {
-            let mut texts = Texts::default();
-            give(context, &source::write(&binary, &mut texts)?);
+            let mut strings = StringArena::default();
+            give(context, &source::write(&binary, &mut strings)?);
         }
         Ok(())
     })
@@ -71,10 +71,10 @@ pub(super) unsafe extern "C" fn kernel(
     info: *mut *const sx_kernel_info,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header, and the info lives in the kernel's box.
-    answer(|| unsafe {
+    catch_errors(|| unsafe {
         let kernel = object(loaded).module.kernel(&text::one(name))?;
         let written = kernel::write(&kernel.info());
-        hand_out((kernel, written), out);
+        write_handle((kernel, written), out);
         *info = &object(*out).1.raw;
         Ok(())
     })
@@ -82,7 +82,7 @@ pub(super) unsafe extern "C" fn kernel(
 
 pub(super) unsafe extern "C" fn check_launch(launch: *const sx_launch) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| unsafe { with_command(launch, |command| command.kernel.check(command)) })
+    catch_errors(|| unsafe { with_command(launch, |command| command.kernel.check(command)) })
 }
 
 #[inline]
@@ -103,7 +103,7 @@ pub(super) unsafe fn with_command(
             SX_ARGUMENT_READ => slot.write(Argument::Read(region())),
             SX_ARGUMENT_WRITE => slot.write(Argument::Write(region())),
             SX_ARGUMENT_VALUE => slot.write(Argument::Value(text::bytes(raw.value, raw.len))),
-            _ => slot.write(unusual(raw)),
+            _ => slot.write(rare_argument(raw)),
         };
     };
     // SAFETY: as above.
@@ -119,7 +119,7 @@ pub(super) unsafe fn with_command(
 }
 
 #[cold]
-unsafe fn unusual<'a>(raw: &sx_argument) -> Argument<'a> {
+unsafe fn rare_argument<'a>(raw: &sx_argument) -> Argument<'a> {
     match raw.kind {
         SX_ARGUMENT_INDIRECT_READ | SX_ARGUMENT_INDIRECT_WRITE => {
             // SAFETY: the runtime keeps to the header.
@@ -155,18 +155,18 @@ mod tests {
         struct Longer(sx_argument, [u64; 3]);
         let (size, kind, mut handle) =
             (size_of::<Longer>(), SX_ARGUMENT_SHARED, std::ptr::null_mut());
-        let all =
-            [5, 6].map(|len| Longer(sx_argument { size, kind, len, ..Growing::blank() }, [!0; 3]));
+        let all = [5, 6]
+            .map(|len| Longer(sx_argument { size, kind, len, ..SizePrefixed::blank() }, [!0; 3]));
         // SAFETY: the launch points at a live kernel, and at those arguments.
         unsafe {
-            hand_out::<sx_kernel>((Box::new(Idle), kernel::write(&Idle.info())), &mut handle);
+            write_handle::<sx_kernel>((Box::new(Idle), kernel::write(&Idle.info())), &mut handle);
             let launch = sx_launch {
                 size: std::mem::offset_of!(sx_launch, shared_bytes),
                 kernel: handle,
                 arguments: all.as_ptr().cast(),
                 argument_count: 2,
                 shared_bytes: 99,
-                ..Growing::blank()
+                ..SizePrefixed::blank()
             };
             let read = with_command(&launch, |command| {
                 assert!(matches!(command.arguments, [Argument::Shared(5), Argument::Shared(6)]));

@@ -5,10 +5,10 @@ use streamexec_core::{
     DeviceDescription, DeviceIdentity, DeviceOptions, Error, MemoryLimit, Result,
 };
 
-use super::handle::{Opaque, answer, hand_out, object};
+use super::handle::{Opaque, catch_errors, object, write_handle};
 use crate::convert::device::{self, WAITS};
-use crate::convert::sized::{Growing, value_of};
-use crate::convert::text::{self, Texts};
+use crate::convert::sized::{SizePrefixed, value_of};
+use crate::convert::text::{self, StringArena};
 use crate::table::{sx_describe, sx_device, sx_error, sx_executor, sx_open, sx_platform};
 
 impl Opaque for sx_platform {
@@ -16,7 +16,7 @@ impl Opaque for sx_platform {
 }
 
 /// A device that this side has described, so it has an identity.
-unsafe fn returned(device: *const sx_device) -> Result<DeviceDescription> {
+unsafe fn read_device(device: *const sx_device) -> Result<DeviceDescription> {
     // SAFETY: the runtime keeps to the header.
     unsafe { device::read(device, DeviceIdentity::indexed("", 0)) }
 }
@@ -27,12 +27,12 @@ pub(super) unsafe extern "C" fn describe(
     request: *const sx_describe,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| unsafe {
+    catch_errors(|| unsafe {
         let (platform, raw) = (object(platform), sx_describe::read(request));
         let options = text::options(raw.options);
         let devices = match text::optional(raw.partition) {
             Some(how) => {
-                let (parent, how) = (returned(raw.parent)?, how.parse()?);
+                let (parent, how) = (read_device(raw.parent)?, how.parse()?);
                 platform.partition(&PartitionRequest::new(&parent, &options, &how))?
             }
             None => platform.devices(&options)?,
@@ -40,8 +40,8 @@ pub(super) unsafe extern "C" fn describe(
         for mut device in devices {
             // The runtime's handles are not the driver's.
             device.capabilities.native_calls = false;
-            let mut texts = Texts::default();
-            raw.add.inspect(|add| add(raw.context, &device::write(&device, &mut texts)));
+            let mut strings = StringArena::default();
+            raw.add.inspect(|add| add(raw.context, &device::write(&device, &mut strings)));
         }
         Ok(())
     })
@@ -53,16 +53,16 @@ pub(super) unsafe extern "C" fn open(
     out: *mut *mut sx_executor,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| unsafe {
+    catch_errors(|| unsafe {
         let (raw, mut options) = (sx_open::read(request), DeviceOptions::new());
         options.backend = text::options(raw.options);
         options.wait = value_of(&WAITS, raw.wait);
         options.memory_limit =
             (raw.memory_limit > 0).then_some(MemoryLimit::Bytes(raw.memory_limit));
         let (device, platform_options) =
-            (returned(raw.device)?, text::options(raw.platform_options));
+            (read_device(raw.device)?, text::options(raw.platform_options));
         let request = OpenRequest::new(&device, &platform_options, &options);
-        object(platform).open(&request).map(|executor| hand_out(executor, out))
+        object(platform).open(&request).map(|executor| write_handle(executor, out))
     })
 }
 
@@ -73,9 +73,9 @@ pub(super) unsafe extern "C" fn can_access_peer(
     can: *mut bool,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| unsafe {
+    catch_errors(|| unsafe {
         *can = object(platform)
-            .can_access_peer(&PeerRequest::new(&returned(device)?, &returned(peer)?))?;
+            .can_access_peer(&PeerRequest::new(&read_device(device)?, &read_device(peer)?))?;
         Ok(())
     })
 }

@@ -7,10 +7,10 @@ use streamexec_core::backend::{
     CopyCommand, FillCommand, Monitor, RecordRequest, Side, Stream, StreamRequest,
 };
 
-use super::handle::{Opaque, answer, answer_or_lose, hand_out, object};
+use super::handle::{Opaque, catch_errors, catch_errors_or_lose, object, write_handle};
 use super::memory::region;
 use super::module::with_command;
-use crate::convert::sized::Growing;
+use crate::convert::sized::SizePrefixed;
 use crate::convert::{error, text};
 use crate::table::*;
 
@@ -42,7 +42,7 @@ unsafe fn relay(theirs: *const sx_monitor) -> Monitor {
         let other = one.clone();
         Monitor::relaying(
             move |sequence| one.1.admits.is_none_or(|admits| admits(one.0, sequence)),
-            move |at, why| _ = other.1.fail.inspect(|fail| fail(other.0, at, error::give(&why))),
+            move |at, why| _ = other.1.fail.inspect(|fail| fail(other.0, at, error::to_raw(&why))),
         )
     }
 }
@@ -53,7 +53,7 @@ pub(super) unsafe extern "C" fn create(
     out: *mut *mut sx_stream,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer(|| unsafe {
+    catch_errors(|| unsafe {
         let raw = sx_create_stream::read(request);
         let priority = match raw.priority {
             ..0 => Priority::Low,
@@ -61,7 +61,7 @@ pub(super) unsafe extern "C" fn create(
             1.. => Priority::High,
         };
         let stream = object(executor).stream(&StreamRequest::new(priority, relay(raw.monitor)))?;
-        hand_out(stream, out);
+        write_handle(stream, out);
         Ok(())
     })
 }
@@ -71,7 +71,7 @@ pub(super) unsafe extern "C" fn copy(
     copy: *const sx_copy,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer_or_lose(|| unsafe {
+    catch_errors_or_lose(|| unsafe {
         let raw = sx_copy::read(copy);
         let side = |host: *mut u8, memory, offset, pitch: usize| match host.is_null() {
             true => Side::Device(region(memory, offset, (raw.rows - 1) * pitch + raw.width)),
@@ -95,7 +95,7 @@ pub(super) unsafe extern "C" fn fill(
     fill: *const sx_fill,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer_or_lose(|| unsafe {
+    catch_errors_or_lose(|| unsafe {
         let raw = sx_fill::read(fill);
         let target = region(raw.target, raw.offset, raw.len);
         let pattern = text::bytes(raw.pattern, raw.pattern_len);
@@ -108,7 +108,9 @@ pub(super) unsafe extern "C" fn launch(
     launch: *const sx_launch,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer_or_lose(|| unsafe { with_command(launch, |command| object(stream).launch(command)) })
+    catch_errors_or_lose(|| unsafe {
+        with_command(launch, |command| object(stream).launch(command))
+    })
 }
 
 pub(super) unsafe extern "C" fn record(
@@ -117,9 +119,9 @@ pub(super) unsafe extern "C" fn record(
     out: *mut *mut sx_event,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer_or_lose(|| unsafe {
+    catch_errors_or_lose(|| unsafe {
         let request = RecordRequest::new(sx_record::read(request).timed != 0);
-        object(stream).record(&request).map(|event| hand_out(event, out))
+        object(stream).record(&request).map(|event| write_handle(event, out))
     })
 }
 
@@ -128,5 +130,5 @@ pub(super) unsafe extern "C" fn wait(
     event: *mut sx_event,
 ) -> *const sx_error {
     // SAFETY: the runtime keeps to the header.
-    answer_or_lose(|| unsafe { object(stream).wait(&**object(event)) })
+    catch_errors_or_lose(|| unsafe { object(stream).wait(&**object(event)) })
 }

@@ -49,7 +49,7 @@ unsafe impl Executor for LoadedExecutor {
     }
 
     fn stream(&self, request: &StreamRequest) -> Result<Box<dyn Stream>> {
-        let (table, monitor) = (self.0.table, monitor::Offered::new(&request.monitor));
+        let (table, monitor) = (self.0.table, monitor::RawMonitor::new(&request.monitor));
         let request = sx_create_stream {
             size: size_of::<sx_create_stream>(),
             monitor: Arc::as_ptr(&monitor).cast(),
@@ -66,7 +66,7 @@ unsafe impl Executor for LoadedExecutor {
 
     unsafe fn load(&self, request: &LoadRequest<'_>) -> Result<Box<dyn Module>> {
         let (table, source, mut raw) =
-            (self.0.table, source::Offered::new(request, self.1)?, null_mut());
+            (self.0.table, source::RawSource::new(request, self.1)?, null_mut());
         // SAFETY: the user has vouched for the source, and the module keeps the executor alive.
         let module = unsafe {
             call!(table, load(self.0.raw, source.as_raw(), &mut raw))?;

@@ -7,7 +7,7 @@ use streamexec_core::backend::{Argument, LaunchCommand, Region};
 
 use super::memory::raw_of;
 use crate::convert::list;
-use crate::convert::sized::Growing;
+use crate::convert::sized::SizePrefixed;
 use crate::table::*;
 
 /// # Safety
@@ -25,9 +25,14 @@ pub(super) unsafe fn with_raw<R>(
             Argument::Write(region) => slot.write(buffer(SX_ARGUMENT_WRITE, region)),
             Argument::Value(bytes) => {
                 let (len, value) = (bytes.len(), ptr::from_ref(*bytes).cast());
-                slot.write(sx_argument { kind: SX_ARGUMENT_VALUE, len, value, ..Growing::blank() })
+                slot.write(sx_argument {
+                    kind: SX_ARGUMENT_VALUE,
+                    len,
+                    value,
+                    ..SizePrefixed::blank()
+                })
             }
-            other => slot.write(unusual(other)),
+            other => slot.write(rare_argument(other)),
         };
     };
     let submit = |arguments: &[sx_argument]| {
@@ -50,18 +55,20 @@ pub(super) unsafe fn with_raw<R>(
 unsafe fn buffer(kind: u64, region: &Region<'_>) -> sx_argument {
     // SAFETY: as the caller of `with_raw` promised.
     let memory = unsafe { raw_of(region) };
-    sx_argument { kind, memory, offset: region.offset, len: region.len, ..Growing::blank() }
+    sx_argument { kind, memory, offset: region.offset, len: region.len, ..SizePrefixed::blank() }
 }
 
 #[cold]
-unsafe fn unusual(argument: &Argument<'_>) -> sx_argument {
+unsafe fn rare_argument(argument: &Argument<'_>) -> sx_argument {
     match *argument {
         // SAFETY: as the caller of `with_raw` promised.
         Argument::IndirectRead(region) => unsafe { buffer(SX_ARGUMENT_INDIRECT_READ, &region) },
         // SAFETY: as above.
         Argument::IndirectWrite(region) => unsafe { buffer(SX_ARGUMENT_INDIRECT_WRITE, &region) },
-        Argument::Shared(len) => sx_argument { kind: SX_ARGUMENT_SHARED, len, ..Growing::blank() },
+        Argument::Shared(len) => {
+            sx_argument { kind: SX_ARGUMENT_SHARED, len, ..SizePrefixed::blank() }
+        }
         // Any new kind would come with a capability, which no table declares.
-        _ => sx_argument { kind: SX_ARGUMENT_EMPTY, ..Growing::blank() },
+        _ => sx_argument { kind: SX_ARGUMENT_EMPTY, ..SizePrefixed::blank() },
     }
 }

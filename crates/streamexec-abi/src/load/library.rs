@@ -15,7 +15,7 @@ use streamexec_core::{Error, ErrorKind, PlatformId, Result};
 
 use super::handle::Table;
 use super::platform::LoadedPlatform;
-use crate::convert::sized::Growing;
+use crate::convert::sized::SizePrefixed;
 use crate::convert::{error, text};
 use crate::table::{SX_VERSION, sx_backend, sx_entry};
 
@@ -30,13 +30,20 @@ use crate::table::{SX_VERSION, sx_backend, sx_entry};
 ///
 /// # Safety
 /// The library must be trusted, and must keep to the header.
+///
+/// ```
+/// // SAFETY: there is no such file, so no code runs.
+/// let error = unsafe { streamexec::abi::load("no-such-backend.so") }.unwrap_err();
+/// assert_eq!(error.kind(), streamexec::ErrorKind::LibraryMissing);
+/// assert!(error.to_string().contains("no-such-backend.so"));
+/// ```
 pub unsafe fn load(path: impl AsRef<Path>) -> Result<Registration> {
     check_not_forked()?;
     let path = path.as_ref();
     let load = || {
         // The system would look for a bare name in its own folders.
         let path = std::path::absolute(path).map_err(missing)?;
-        check_whole(&path)?;
+        check_complete(&path)?;
         // SAFETY: the caller's promise.
         unsafe { registration(table_of(&path)?, &path) }
     };
@@ -52,7 +59,7 @@ fn unusable(cause: impl fmt::Display) -> Error {
 }
 
 /// The system's loader blocks on a pipe, and crashes on a library that is cut short.
-fn check_whole(path: &Path) -> Result<()> {
+fn check_complete(path: &Path) -> Result<()> {
     let about = fs::metadata(path).map_err(missing)?;
     if !about.is_file() {
         return Err(missing("it is not a file"));

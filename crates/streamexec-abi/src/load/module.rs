@@ -9,13 +9,13 @@ use streamexec_core::{Result, Source};
 
 use super::handle::{Handle, call};
 use super::launch;
-use crate::convert::text::{self, Texts};
+use crate::convert::text::{self, StringArena};
 use crate::convert::{kernel, source};
 use crate::table::{sx_kernel, sx_module, sx_source};
 
 pub(super) struct LoadedModule {
     pub handle: Arc<Handle<sx_module>>,
-    /// Those of portable source.
+    /// The kernels' declarations, if the source was portable.
     pub declarations: Vec<Declaration>,
 }
 
@@ -29,11 +29,12 @@ impl Module for LoadedModule {
     }
 
     fn kernel(&self, name: &str) -> Result<Box<dyn Kernel>> {
-        let (Handle { raw: module, table, .. }, mut texts) = (&*self.handle, Texts::default());
+        let (Handle { raw: module, table, .. }, mut strings) =
+            (&*self.handle, StringArena::default());
         let (mut raw, mut info, parent) = (ptr::null_mut(), ptr::null(), self.handle.clone());
         // SAFETY: the module is alive, and the info is read while its kernel is.
         let (handle, mut info) = unsafe {
-            call!(table, kernel(*module, texts.one(name), &mut raw, &mut info))?;
+            call!(table, kernel(*module, strings.one(name), &mut raw, &mut info))?;
             (
                 Handle::new(table, raw, table.entries.destroy_kernel, Some(parent)),
                 kernel::read(info),

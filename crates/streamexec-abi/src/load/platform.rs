@@ -13,7 +13,7 @@ use super::executor::LoadedExecutor;
 use super::handle::{Handle, Table, call};
 use crate::convert::device::{self, WAITS};
 use crate::convert::sized::code_of;
-use crate::convert::text::Texts;
+use crate::convert::text::StringArena;
 use crate::table::{sx_describe, sx_device, sx_open, sx_platform};
 
 pub(super) struct LoadedPlatform {
@@ -61,16 +61,16 @@ impl LoadedPlatform {
             Some(parts) => parts.device.identity.part(parts.partition, index),
             None => DeviceIdentity::indexed(&self.table.name, index),
         };
-        let (platform, mut texts) = (self.handle.clone()?, Texts::default());
+        let (platform, mut strings) = (self.handle.clone()?, StringArena::default());
         let mut listing = Listing { devices: Vec::new(), default_identity };
-        let parent = parts.map(|parts| device::write(parts.device, &mut texts));
+        let parent = parts.map(|parts| device::write(parts.device, &mut strings));
         let request = sx_describe {
             size: size_of::<sx_describe>(),
-            options: texts.pairs(options.iter()),
+            options: strings.pairs(options.iter()),
             add: Some(add),
             context: (&raw mut listing).cast(),
             parent: parent.as_ref().map_or(ptr::null(), ptr::from_ref),
-            partition: texts.optional(parts.map(|parts| parts.partition.to_string())),
+            partition: strings.optional(parts.map(|parts| parts.partition.to_string())),
         };
         // SAFETY: the platform is alive, and `add` is called only during the call.
         unsafe {
@@ -79,11 +79,11 @@ impl LoadedPlatform {
                 None => call!(self.table, describe(platform.raw, &request))?,
             }
         }
-        listing.devices.into_iter().map(|device| self.backed(device?)).collect()
+        listing.devices.into_iter().map(|device| self.check_declared_entries(device?)).collect()
     }
 
     /// Refuses a device that declares what the table has no entry for.
-    fn backed(&self, device: DeviceDescription) -> Result<DeviceDescription> {
+    fn check_declared_entries(&self, device: DeviceDescription) -> Result<DeviceDescription> {
         let (can, has) = (&device.capabilities, &self.table.entries);
         if !device.limits.alignment.is_power_of_two() {
             return Err(Error::new(
@@ -133,16 +133,17 @@ unsafe impl Platform for LoadedPlatform {
 
     fn open(&self, request: &OpenRequest<'_>) -> Result<Box<dyn Executor>> {
         let OpenRequest { device, platform_options, options, .. } = *request;
-        let (table, platform, mut texts) = (self.table, self.handle.clone()?, Texts::default());
+        let (table, platform, mut strings) =
+            (self.table, self.handle.clone()?, StringArena::default());
         let limit = options.memory_limit.map(|limit| limit.resolve(device.memory_bytes));
-        // The two came in one release.
+        // Portable binaries and version 2 of the dialect came in the same release.
         let has_version_2 = device.capabilities.loads(&streamexec_core::Format::PORTABLE_BINARY);
-        let device = device::write(device, &mut texts);
+        let device = device::write(device, &mut strings);
         let request = sx_open {
             size: size_of::<sx_open>(),
             device: &device,
-            platform_options: texts.pairs(platform_options.iter()),
-            options: texts.pairs(options.backend.iter()),
+            platform_options: strings.pairs(platform_options.iter()),
+            options: strings.pairs(options.backend.iter()),
             memory_limit: limit.transpose()?.unwrap_or(0),
             wait: options.wait.map_or(0, |wait| code_of(&WAITS, &wait)),
         };
@@ -157,9 +158,10 @@ unsafe impl Platform for LoadedPlatform {
 
     fn can_access_peer(&self, request: &PeerRequest<'_>) -> Result<bool> {
         let PeerRequest { device, peer, .. } = *request;
-        let (platform, mut texts, mut can) = (self.handle.clone()?, Texts::default(), false);
+        let (platform, mut strings, mut can) =
+            (self.handle.clone()?, StringArena::default(), false);
         if self.table.entries.can_access_peer.is_some() {
-            let [device, peer] = [device, peer].map(|device| device::write(device, &mut texts));
+            let [device, peer] = [device, peer].map(|device| device::write(device, &mut strings));
             // SAFETY: the platform is alive.
             unsafe { call!(self.table, can_access_peer(platform.raw, &device, &peer, &mut can))? };
         }

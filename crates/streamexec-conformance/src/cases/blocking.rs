@@ -6,27 +6,27 @@
 use std::pin::Pin;
 use std::time::{Duration, Instant};
 
-use crate::ballast::Ballast;
-use crate::rig::{Checked, Rig, ensure};
+use crate::busy_work::BusyWork;
+use crate::fixture::{CaseResult, Fixture, ensure};
 
 const TRIES: usize = 16;
-const LEAST_WORK: Duration = Duration::from_millis(2);
+const MIN_WORK: Duration = Duration::from_millis(2);
 /// Core looks for a lost wake-up after 100 ms.
 const LOST_WAKE_UP: Duration = Duration::from_millis(95);
 
-fn timed<T>(call: impl FnOnce() -> Checked<T>) -> Checked<Duration> {
+fn timed<T>(call: impl FnOnce() -> CaseResult<T>) -> CaseResult<Duration> {
     let start = Instant::now();
     call().map(|_| start.elapsed())
 }
 
-/// So many attempts have to succeed before `TRIES` have failed. `attempt` gives `None` if the device
-/// had nothing left to do, as a synchronous one never has.
+/// `needed` attempts have to succeed before `TRIES` have failed. `attempt` gives `None` if the
+/// device had nothing left to do, as a synchronous one never has.
 #[track_caller]
 fn ensure_some(
     mut needed: usize,
     promise: &str,
-    mut attempt: impl FnMut() -> Checked<Option<bool>>,
-) -> Checked {
+    mut attempt: impl FnMut() -> CaseResult<Option<bool>>,
+) -> CaseResult {
     let (mut failures, mut idle) = (0, 0);
     while failures < TRIES && idle < TRIES {
         match attempt()? {
@@ -42,7 +42,7 @@ fn ensure_some(
 /// Whether the time that a call was held up is small beside the time that the device still needed.
 fn is_prompt(held_up: Duration, called_at: Instant) -> Option<bool> {
     let needed = called_at.elapsed();
-    (needed > LEAST_WORK).then_some(held_up < needed * 3 / 4)
+    (needed > MIN_WORK).then_some(held_up < needed * 3 / 4)
 }
 
 /// The time for which this thread has run. Where that is not known, it counts as always running.
@@ -56,11 +56,11 @@ fn running_time(since: Instant) -> Duration {
     }
 }
 
-pub fn waiting_for_an_event_does_not_block_the_caller(rig: &Rig<'_>) -> Checked {
-    let ([leader, follower], ballast) = (rig.streams()?, Ballast::new(rig)?);
+pub fn waiting_for_an_event_does_not_block_the_caller(fixture: &Fixture<'_>) -> CaseResult {
+    let ([leader, follower], busy_work) = (fixture.streams()?, BusyWork::new(fixture)?);
     let [a, b] = [follower.zeros::<u32>(1)?, follower.zeros(1)?];
     ensure_some(1, "a stream's wait for an event returns before the event completes", || {
-        ballast.load(&leader)?;
+        busy_work.enqueue(&leader)?;
         let (event, start) = (leader.record()?, Instant::now());
         let call = timed(|| Ok(follower.wait(&event).and_then(|()| follower.copy(&a, &b))?))?;
         follower.synchronize()?;
@@ -69,10 +69,10 @@ pub fn waiting_for_an_event_does_not_block_the_caller(rig: &Rig<'_>) -> Checked 
 }
 
 /// A device that runs its work on the asking thread may do that in a query.
-pub fn a_query_does_not_sleep(rig: &Rig<'_>) -> Checked {
-    let (stream, ballast) = (rig.executor.stream()?, Ballast::new(rig)?);
+pub fn a_query_does_not_sleep(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, busy_work) = (fixture.executor.stream()?, BusyWork::new(fixture)?);
     ensure_some(1, "a query returns without waiting for the work", || {
-        ballast.load(&stream)?;
+        busy_work.enqueue(&stream)?;
         let (event, start) = (stream.record()?, Instant::now());
         let (before, call) = (running_time(start), timed(|| Ok(event.query()?))?);
         let asleep = call.saturating_sub(running_time(start).saturating_sub(before));
@@ -81,25 +81,24 @@ pub fn a_query_does_not_sleep(rig: &Rig<'_>) -> Checked {
     })
 }
 
-pub fn an_awaited_event_wakes_its_task(rig: &Rig<'_>) -> Checked {
-    let (stream, ballast) = (rig.executor.stream()?, Ballast::new(rig)?);
+pub fn an_awaited_event_wakes_its_task(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, busy_work) = (fixture.executor.stream()?, BusyWork::new(fixture)?);
     // Work that ends just as the task goes to sleep needs no wake-up, so one prompt try proves little.
     ensure_some(TRIES / 2, "a backend wakes what its `notify` has accepted", || {
         let polled = timed(|| {
-            let event = ballast.load(&stream).and_then(|()| Ok(stream.record()?))?;
+            let event = busy_work.enqueue(&stream).and_then(|()| Ok(stream.record()?))?;
             while !event.query()? {
                 std::thread::sleep(Duration::from_micros(200));
             }
             Ok(())
         })?;
-        ballast.load(&stream)?;
+        busy_work.enqueue(&stream)?;
         let (mut event, mut polls) = (stream.record()?, 0);
         let counted = std::future::poll_fn(|context| {
             polls += 1;
             Pin::new(&mut event).poll(context)
         });
         let awaited = timed(|| Ok(pollster::block_on(counted)?))?;
-        Ok((polls > 1 && awaited > LEAST_WORK)
-            .then_some(awaited < LOST_WAKE_UP.max(3 * polled / 2)))
+        Ok((polls > 1 && awaited > MIN_WORK).then_some(awaited < LOST_WAKE_UP.max(3 * polled / 2)))
     })
 }

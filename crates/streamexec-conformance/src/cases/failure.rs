@@ -2,18 +2,18 @@
 
 use streamexec_core::ErrorKind::Failed;
 
-use super::waiting::WAYS;
-use crate::ballast::Ballast;
-use crate::rig::{CAUSE, Checked, Gate, Rig, ensure, on_threads, refused, same};
+use super::waiting::WAYS_TO_WAIT;
+use crate::busy_work::BusyWork;
+use crate::fixture::{CAUSE, CaseResult, Fixture, Gate, ensure, on_threads, refused, same};
 
-pub fn every_waiter_gets_the_cause(rig: &Rig<'_>) -> Checked {
-    let ([stream, near], far) = (rig.streams()?, rig.neighbour()?.stream()?);
+pub fn every_waiter_gets_the_cause(fixture: &Fixture<'_>) -> CaseResult {
+    let ([stream, near], far) = (fixture.streams()?, fixture.other_context()?.stream()?);
     let before = stream.record()?;
     let gate = parking_lot::Mutex::new(Some(Gate::failing(&stream)?));
     let after = stream.record()?;
     near.wait(&after)?;
     far.wait(&after)?;
-    on_threads(3 * WAYS.len() + 1, |thread| match WAYS.get(thread / 3) {
+    on_threads(3 * WAYS_TO_WAIT.len() + 1, |thread| match WAYS_TO_WAIT.get(thread / 3) {
         Some((_, wait)) => refused(wait([&stream, &near, &far][thread % 3]), Failed, CAUSE),
         None => ensure(gate.lock().take().is_some(), "the last thread opens the gate"),
     })?;
@@ -21,11 +21,11 @@ pub fn every_waiter_gets_the_cause(rig: &Rig<'_>) -> Checked {
     Ok(before.wait()?)
 }
 
-pub fn unwritten_bytes_give_the_cause_until_replaced(rig: &Rig<'_>) -> Checked {
-    let [doomed, reader, healthy] = rig.streams()?;
+pub fn unwritten_bytes_give_the_cause_until_replaced(fixture: &Fixture<'_>) -> CaseResult {
+    let [failing, reader, healthy] = fixture.streams()?;
     let (buffer, copy) = (healthy.upload(&[1u32; 30])?, healthy.upload(&[2u32; 30])?);
-    let gate = Gate::failing(&doomed)?;
-    doomed.fill(&buffer.view(10..20)?, 3)?;
+    let gate = Gate::failing(&failing)?;
+    failing.fill(&buffer.view(10..20)?, 3)?;
     reader.copy(&buffer, &copy)?;
     drop(gate);
     refused(healthy.download(&buffer), Failed, CAUSE)?;
@@ -39,32 +39,32 @@ pub fn unwritten_bytes_give_the_cause_until_replaced(rig: &Rig<'_>) -> Checked {
     same(&healthy.download(&buffer)?, &[1; 30], "the bytes once all are replaced")
 }
 
-pub fn a_failed_stream_keeps_its_waits(rig: &Rig<'_>) -> Checked {
-    let ([slow, doomed, quick], ballast) = (rig.streams()?, Ballast::new(rig)?);
+pub fn a_failed_stream_keeps_its_waits(fixture: &Fixture<'_>) -> CaseResult {
+    let ([slow, failing, quick], busy_work) = (fixture.streams()?, BusyWork::new(fixture)?);
     let (buffer, copy) = (quick.upload(&[1u32; 64])?, quick.zeros(64)?);
-    drop(Gate::failing(&doomed)?);
-    refused(doomed.synchronize(), Failed, CAUSE)?;
+    drop(Gate::failing(&failing)?);
+    refused(failing.synchronize(), Failed, CAUSE)?;
     quick.synchronize()?;
-    ballast.load(&slow)?;
+    busy_work.enqueue(&slow)?;
     slow.copy(&buffer, &copy)?;
     // The last write waits only for the skipped one, which has to wait for the read.
-    refused(doomed.fill(&buffer, 2), Failed, CAUSE)?;
+    refused(failing.fill(&buffer, 2), Failed, CAUSE)?;
     quick.fill(&buffer, 3)?;
     quick.synchronize()?;
     same(&slow.download(&copy)?, &[1; 64], "what the read saw")
 }
 
-pub fn a_panicking_callback_fails_only_its_stream(rig: &Rig<'_>) -> Checked {
-    let [doomed, healthy] = rig.streams()?;
-    let (gate, (ran, has_run)) = (Gate::new(&doomed)?, std::sync::mpsc::channel());
+pub fn a_panicking_callback_fails_only_its_stream(fixture: &Fixture<'_>) -> CaseResult {
+    let [failing, healthy] = fixture.streams()?;
+    let (gate, (ran, has_run)) = (Gate::new(&failing)?, std::sync::mpsc::channel());
     // Unlike `panic!`, this prints nothing. A program that cannot unwind fails by an error.
-    doomed.callback(|| match cfg!(panic = "unwind") {
+    failing.callback(|| match cfg!(panic = "unwind") {
         true => std::panic::resume_unwind(Box::new(CAUSE)),
         false => Err(CAUSE.into()),
     })?;
-    doomed.callback(move || Ok(ran.send(())?))?;
+    failing.callback(move || Ok(ran.send(())?))?;
     drop(gate);
-    refused(doomed.synchronize(), Failed, CAUSE)?;
+    refused(failing.synchronize(), Failed, CAUSE)?;
     ensure(has_run.recv().is_err(), "a later callback is dropped without running")?;
     same(&healthy.download(&healthy.upload(&[5u8])?)?, &[5], "work on another stream")
 }

@@ -4,9 +4,9 @@ use streamexec_core::{
     Arg, Buffer, ErrorKind, Executor, Format, Grid, Kernel, Result, Source, Stream, Variable,
 };
 
-use crate::ballast::Ballast;
-use crate::rig::{
-    CAUSE, Checked, Gate, Rig, Stop, if_declared, on_threads, pattern, refused, same,
+use crate::busy_work::BusyWork;
+use crate::fixture::{
+    CAUSE, CaseResult, Fixture, Gate, Stop, if_declared, on_threads, pattern, refused, same,
 };
 
 /// The kernels that the cases launch, as portable source. A backend that does not compile that can
@@ -25,47 +25,52 @@ pub const KERNELS: &str = include_str!("kernels.c");
 /// ```
 pub const MORE_KERNELS: &str = include_str!("more_kernels.c");
 
-fn one_of_more(rig: &Rig<'_>, name: &str) -> Checked<Kernel> {
-    if rig.kernels.is_some() {
-        let own = kernel(rig, "axpy")?.module().clone();
+fn optional_kernel(fixture: &Fixture<'_>, name: &str) -> CaseResult<Kernel> {
+    if fixture.kernels.is_some() {
+        let own = kernel(fixture, "axpy")?.module().clone();
         match own.kernel(name) {
             Err(_) if !own.kernel_names().iter().any(|known| known == name) => {}
             found => return Ok(found?),
         }
     }
-    if !rig.executor.description().capabilities.loads(&Format::PORTABLE) {
+    if !fixture.executor.description().capabilities.loads(&Format::PORTABLE) {
         let why = "the device does not declare portable source, and the suite was given no kernel";
         return Err(Stop::Skipped(format!("{why} `{name}`")));
     }
     let source = Source::portable(MORE_KERNELS);
     let source = if name == "add_f64" { source } else { source.with_define("WITHOUT_F64", 1) };
     // SAFETY: the source is our own.
-    Ok(unsafe { rig.executor.compile(source) }?.kernel(name)?)
+    Ok(unsafe { fixture.executor.compile(source) }?.kernel(name)?)
 }
 
 /// `None` means that the device has no form of it.
-pub(super) fn kernel_on(rig: &Rig<'_>, executor: &Executor, name: &str) -> Option<Result<Kernel>> {
+pub(super) fn kernel_on(
+    fixture: &Fixture<'_>,
+    executor: &Executor,
+    name: &str,
+) -> Option<Result<Kernel>> {
     let compiles = executor.description().capabilities.loads(&Format::PORTABLE);
-    let source = rig.kernels.cloned().or_else(|| compiles.then(|| Source::portable(KERNELS)))?;
+    let source =
+        fixture.kernels.cloned().or_else(|| compiles.then(|| Source::portable(KERNELS)))?;
     // SAFETY: the source is our own, or the caller of `with_kernels` has vouched for it.
     Some(unsafe { executor.compile(source) }.and_then(|module| module.kernel(name)))
 }
 
-fn kernel(rig: &Rig<'_>, name: &str) -> Checked<Kernel> {
+fn kernel(fixture: &Fixture<'_>, name: &str) -> CaseResult<Kernel> {
     let why = "the device does not declare portable source, and the suite was given no kernels";
-    Ok(kernel_on(rig, &rig.executor, name).ok_or_else(|| Stop::Skipped(why.into()))??)
+    Ok(kernel_on(fixture, &fixture.executor, name).ok_or_else(|| Stop::Skipped(why.into()))??)
 }
 
 /// `x` and `y` must be as long as each other, and the same or disjoint.
 fn axpy(stream: &Stream, kernel: &Kernel, a: u32, x: &Buffer<u32>, y: &Buffer<u32>) -> Result<()> {
     let n = x.len().min(y.len());
-    // SAFETY: each element is touched by one member, and none past `n`.
+    // SAFETY: each element is touched by one thread, and none past `n`.
     unsafe { stream.launch(kernel, Grid::cover(n), (a, x.read(), y.write(), n)) }
 }
 
-pub fn buffers_may_be_views_and_may_alias(rig: &Rig<'_>) -> Checked {
+pub fn buffers_may_be_views_and_may_alias(fixture: &Fixture<'_>) -> CaseResult {
     let (kernel, stream, mut model) =
-        (kernel(rig, "axpy")?, rig.executor.stream()?, pattern(1, 20_020));
+        (kernel(fixture, "axpy")?, fixture.executor.stream()?, pattern(1, 20_020));
     let all = stream.upload(&model)?;
     let (x, y) = (all.view(1..10_002)?, all.view(10_003..20_004)?);
     axpy(&stream, &kernel, 3, &x, &y)?;
@@ -77,8 +82,8 @@ pub fn buffers_may_be_views_and_may_alias(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&all)?, &model, "the buffer around both views")
 }
 
-pub fn every_group_of_a_grid_runs_once(rig: &Rig<'_>) -> Checked {
-    let (kernel, stream) = (kernel(rig, "visit")?, rig.executor.stream()?);
+pub fn every_group_of_a_grid_runs_once(fixture: &Fixture<'_>) -> CaseResult {
+    let (kernel, stream) = (kernel(fixture, "visit")?, fixture.executor.stream()?);
     [[1, 1, 1], [97, 1, 1], [1, 5, 1], [7, 11, 13]].into_iter().try_for_each(|[x, y, z]| {
         let cells = stream.zeros::<u32>(x * y * z)?;
         // SAFETY: there is a cell for each group.
@@ -89,8 +94,8 @@ pub fn every_group_of_a_grid_runs_once(rig: &Rig<'_>) -> Checked {
     })
 }
 
-pub fn scalars_of_every_type_arrive(rig: &Rig<'_>) -> Checked {
-    let (kernel, stream) = (kernel(rig, "widen")?, rig.executor.stream()?);
+pub fn scalars_of_every_type_arrive(fixture: &Fixture<'_>) -> CaseResult {
+    let (kernel, stream) = (kernel(fixture, "widen")?, fixture.executor.stream()?);
     let out = stream.zeros::<i64>(9)?;
     let (small, large) =
         ((200u8, -100i8, 60_000u16, -30_000i16), (u32::MAX, i32::MIN, 1u64 << 62, i64::MIN));
@@ -113,9 +118,9 @@ pub fn scalars_of_every_type_arrive(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&out)?, &expected, "the scalars")
 }
 
-pub fn a_double_arrives(rig: &Rig<'_>) -> Checked {
-    if_declared(rig.executor.description().capabilities.f64, "f64", || {
-        let (kernel, stream) = (one_of_more(rig, "add_f64")?, rig.executor.stream()?);
+pub fn a_double_arrives(fixture: &Fixture<'_>) -> CaseResult {
+    if_declared(fixture.executor.description().capabilities.f64, "f64", || {
+        let (kernel, stream) = (optional_kernel(fixture, "add_f64")?, fixture.executor.stream()?);
         // No float has this value. The `u32` before it calls for padding.
         let (fraction, sum) = (0.5f64.powi(40), stream.upload(&[2.0])?);
         // SAFETY: the kernel touches one element.
@@ -124,8 +129,8 @@ pub fn a_double_arrives(rig: &Rig<'_>) -> Checked {
     })
 }
 
-pub fn narrow_views_keep_their_offsets(rig: &Rig<'_>) -> Checked {
-    let (kernel, stream) = (one_of_more(rig, "step_narrow")?, rig.executor.stream()?);
+pub fn narrow_views_keep_their_offsets(fixture: &Fixture<'_>) -> CaseResult {
+    let (kernel, stream) = (optional_kernel(fixture, "step_narrow")?, fixture.executor.stream()?);
     let (a, b) =
         (stream.upload(&Vec::from_iter(0..9u8))?, stream.upload(&Vec::from_iter(0..9u16))?);
     let (c, d) = (stream.zeros::<u8>(9)?, stream.zeros::<u16>(9)?);
@@ -140,8 +145,8 @@ pub fn narrow_views_keep_their_offsets(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&d)?, &Vec::from_iter((1..10).rev()), "views of u16")
 }
 
-pub fn an_empty_buffer_is_null(rig: &Rig<'_>) -> Checked {
-    let (kernel, stream) = (one_of_more(rig, "find_null")?, rig.executor.stream()?);
+pub fn an_empty_buffer_is_null(fixture: &Fixture<'_>) -> CaseResult {
+    let (kernel, stream) = (optional_kernel(fixture, "find_null")?, fixture.executor.stream()?);
     let (some, is_null) = (stream.zeros::<u32>(4)?, stream.zeros::<u32>(2)?);
     let (none, end) = (stream.alloc::<u32>(0)?, some.view(4..)?);
     // A backend that keeps an argument from the launch before would show here.
@@ -154,8 +159,8 @@ pub fn an_empty_buffer_is_null(rig: &Rig<'_>) -> Checked {
     Ok(())
 }
 
-pub fn a_kernel_takes_many_buffers(rig: &Rig<'_>) -> Checked {
-    let (kernel, stream) = (kernel(rig, "many")?, rig.executor.stream()?);
+pub fn a_kernel_takes_many_buffers(fixture: &Fixture<'_>) -> CaseResult {
+    let (kernel, stream) = (kernel(fixture, "many")?, fixture.executor.stream()?);
     // Far enough in that an offset needs more than a few bits.
     let all = stream.zeros::<u32>(3_000_021)?.view(3_000_000..)?;
     let views = (0..21).map(|at| all.view(20 - at..)).collect::<Result<Vec<_>>>()?;
@@ -163,14 +168,14 @@ pub fn a_kernel_takes_many_buffers(rig: &Rig<'_>) -> Checked {
         (0u32..).zip(&views).flat_map(|(a, x)| [x.write(), a.into()]).collect();
     for gated in [false, true] {
         let _gate = gated.then(|| Gate::new(&stream)).transpose()?;
-        // SAFETY: one member touches the first element of each view.
+        // SAFETY: one thread touches the first element of each view.
         unsafe { stream.launch(&kernel, Grid::groups(1), &args)? };
     }
     same(&stream.download(&all)?, &Vec::from_iter((0..21).rev().map(|a| 2 * a)), "the sums")
 }
 
-pub fn empty_launches_succeed(rig: &Rig<'_>) -> Checked {
-    let (kernel, stream) = (kernel(rig, "axpy")?, rig.executor.stream()?);
+pub fn empty_launches_succeed(fixture: &Fixture<'_>) -> CaseResult {
+    let (kernel, stream) = (kernel(fixture, "axpy")?, fixture.executor.stream()?);
     let (none, some) = (stream.alloc::<u32>(0)?, stream.upload(&[1u32])?);
     axpy(&stream, &kernel, 1, &none, &none)?;
     // SAFETY: no element is touched, since `n` is 0 or no group runs.
@@ -182,10 +187,10 @@ pub fn empty_launches_succeed(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&some)?, &[1], "a buffer of a launch with no groups")
 }
 
-pub fn wrong_launches_are_refused(rig: &Rig<'_>) -> Checked {
+pub fn wrong_launches_are_refused(fixture: &Fixture<'_>) -> CaseResult {
     let (kernel, stream, wrong) =
-        (kernel(rig, "axpy")?, rig.executor.stream()?, ErrorKind::InvalidArgument);
-    let (x, far) = (stream.upload(&[1u32])?, rig.neighbour()?.stream()?);
+        (kernel(fixture, "axpy")?, fixture.executor.stream()?, ErrorKind::InvalidArgument);
+    let (x, far) = (stream.upload(&[1u32])?, fixture.other_context()?.stream()?);
     let (floats, foreign) = (x.cast::<f32>()?, far.alloc::<u32>(1)?);
     let right: [Arg<'_>; 4] = [1u32.into(), x.read(), x.write(), 0u64.into()];
     // SAFETY: `n` is 0, so even a launch that was wrongly let through would touch nothing.
@@ -212,10 +217,10 @@ pub fn wrong_launches_are_refused(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&x)?, &[2], "a launch after refused ones")
 }
 
-pub fn launches_are_ordered_across_streams(rig: &Rig<'_>) -> Checked {
-    let (kernel, [slow, quick, third]) = (kernel(rig, "axpy")?, rig.streams()?);
+pub fn launches_are_ordered_across_streams(fixture: &Fixture<'_>) -> CaseResult {
+    let (kernel, [slow, quick, third]) = (kernel(fixture, "axpy")?, fixture.streams()?);
     let (x, y, hidden) = (quick.zeros(500)?, quick.zeros(500)?, quick.zeros::<u32>(1)?);
-    Ballast::new(rig)?.load(&slow)?;
+    BusyWork::new(fixture)?.enqueue(&slow)?;
     slow.fill(&x, 1)?;
     axpy(&slow, &kernel, 5, &x, &y)?;
     axpy(&quick, &kernel, 2, &y, &x)?;
@@ -232,20 +237,20 @@ pub fn launches_are_ordered_across_streams(rig: &Rig<'_>) -> Checked {
     refused(quick.synchronize(), ErrorKind::Failed, CAUSE)
 }
 
-pub fn threads_share_a_kernel(rig: &Rig<'_>) -> Checked {
-    let kernel = kernel(rig, "axpy")?;
+pub fn threads_share_a_kernel(fixture: &Fixture<'_>) -> CaseResult {
+    let kernel = kernel(fixture, "axpy")?;
     on_threads(4, |thread| {
-        let (stream, a, len) = (rig.executor.stream()?, thread as u32 + 1, 10 + thread);
+        let (stream, a, len) = (fixture.executor.stream()?, thread as u32 + 1, 10 + thread);
         let (x, y) = (stream.upload(&vec![a; len])?, stream.zeros(len)?);
         (0..300).try_for_each(|_| axpy(&stream, &kernel, a, &x, &y))?;
         same(&stream.download(&y)?, &vec![300 * a * a; len], "one thread's sum")
     })
 }
 
-pub fn a_dropped_module_outlives_its_launches(rig: &Rig<'_>) -> Checked {
-    let (kernel, stream) = (kernel(rig, "axpy")?, rig.executor.stream()?);
+pub fn a_dropped_module_outlives_its_launches(fixture: &Fixture<'_>) -> CaseResult {
+    let (kernel, stream) = (kernel(fixture, "axpy")?, fixture.executor.stream()?);
     let x = stream.upload(&[1; 8])?;
-    Ballast::new(rig)?.load(&stream)?;
+    BusyWork::new(fixture)?.enqueue(&stream)?;
     axpy(&stream, &kernel, 1, &x, &x)?;
     let gate = Gate::new(&stream)?;
     axpy(&stream, &kernel, 2, &x, &x)?;
@@ -253,14 +258,14 @@ pub fn a_dropped_module_outlives_its_launches(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&x)?, &[6; 8], "the result of a dropped module")
 }
 
-pub fn bindings_change_later_replays_only(rig: &Rig<'_>) -> Checked {
+pub fn bindings_change_later_replays_only(fixture: &Fixture<'_>) -> CaseResult {
     let (axpy, [stream], mut models) =
-        (kernel(rig, "axpy")?, rig.streams()?, [pattern(1, 77), pattern(2, 77)]);
+        (kernel(fixture, "axpy")?, fixture.streams()?, [pattern(1, 77), pattern(2, 77)]);
     let (pair, factor) =
         ([stream.upload(&models[0])?, stream.upload(&models[1])?], Variable::new(2u32));
     let [x, y] = &pair;
-    // SAFETY: each element is touched by one member, and none past the length.
-    let graph = rig.executor.graph(|graph| unsafe {
+    // SAFETY: each element is touched by one thread, and none past the length.
+    let graph = fixture.executor.graph(|graph| unsafe {
         graph.launch(&axpy, Grid::cover(77), (factor, x.read(), y.write(), x.len()))
     })?;
     let gate = Gate::new(&stream)?;

@@ -5,11 +5,11 @@ use std::fmt::Debug;
 use streamexec_core::bytemuck::Pod;
 use streamexec_core::{ErrorKind, Rows, Stream};
 
-use crate::ballast::Ballast;
-use crate::rig::{Checked, Gate, Rig, bytes, ensure, pattern, refused, same};
+use crate::busy_work::BusyWork;
+use crate::fixture::{CaseResult, Fixture, Gate, bytes, ensure, pattern, refused, same};
 
-pub fn data_round_trips(rig: &Rig<'_>) -> Checked {
-    let stream = rig.executor.stream()?;
+pub fn data_round_trips(fixture: &Fixture<'_>) -> CaseResult {
+    let stream = fixture.executor.stream()?;
     [1, 3, 127, 4097, (1 << 20) + 7, (9 << 20) + 1].into_iter().try_for_each(|len| {
         let (data, copy) = (bytes(len as u32, len), stream.alloc(len)?);
         stream.copy(&stream.upload(&data)?, &copy)?;
@@ -17,8 +17,8 @@ pub fn data_round_trips(rig: &Rig<'_>) -> Checked {
     })
 }
 
-pub fn odd_and_nested_views_round_trip(rig: &Rig<'_>) -> Checked {
-    let (stream, mut model, patch) = (rig.executor.stream()?, bytes(1, 1000), bytes(2, 301));
+pub fn odd_and_nested_views_round_trip(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, mut model, patch) = (fixture.executor.stream()?, bytes(1, 1000), bytes(2, 301));
     let whole = stream.upload(&model)?;
     let inner = whole.view(3..900)?.view(130..)?.view(..301)?;
     stream.upload_into(&patch, &inner)?;
@@ -31,13 +31,13 @@ pub fn odd_and_nested_views_round_trip(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&inner.view(1..)?)?, &patch[1..], "a view of a view")
 }
 
-pub fn zero_lengths_succeed(rig: &Rig<'_>) -> Checked {
-    let stream = rig.executor.stream()?;
+pub fn zero_lengths_succeed(fixture: &Fixture<'_>) -> CaseResult {
+    let stream = fixture.executor.stream()?;
     let (some, none) = (stream.upload(&[1u32, 2])?, stream.upload::<u32>(&[])?);
     for empty in [stream.zeros(0)?, some.view(2..)?, some.view(1..1)?, none.view(..)?] {
         stream.fill(&empty, 9)?;
         stream.copy(&none, &empty)?;
-        stream.copy(&empty, &rig.executor.alloc_host(0)?)?;
+        stream.copy(&empty, &fixture.executor.alloc_host(0)?)?;
         stream.copy_2d(&some, &empty, Rows::new(0, 2))?;
         ensure(stream.download(&empty.cast::<u8>()?)?.is_empty(), "nothing is downloaded")?;
         ensure(empty.map_mut()?.is_empty(), "nothing is mapped")?;
@@ -45,14 +45,14 @@ pub fn zero_lengths_succeed(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&some)?, &[1, 2], "the buffer around empty views")
 }
 
-pub fn fills_take_elements_of_any_size(rig: &Rig<'_>) -> Checked {
-    fn fill<T: Pod + PartialEq + Debug>(stream: &Stream, value: T, len: usize) -> Checked {
+pub fn fills_take_elements_of_any_size(fixture: &Fixture<'_>) -> CaseResult {
+    fn fill<T: Pod + PartialEq + Debug>(stream: &Stream, value: T, len: usize) -> CaseResult {
         let (buffer, mut model) = (stream.zeros::<T>(len)?, vec![T::zeroed(); len]);
         stream.fill(&buffer.view(1..len - 2)?, value)?;
         model[1..len - 2].fill(value);
         same(&stream.download(&buffer)?, &model, &format!("a fill with {value:?}"))
     }
-    let stream = rig.executor.stream()?;
+    let stream = fixture.executor.stream()?;
     fill(&stream, 7u8, 77)?;
     fill(&stream, 0x0102u16, 1001)?;
     fill(&stream, [1u8, 2, 3], 400_000)?;
@@ -63,13 +63,13 @@ pub fn fills_take_elements_of_any_size(rig: &Rig<'_>) -> Checked {
     fill(&stream, [1u64, 2, 3, 4, 5], 9)
 }
 
-pub fn rows_are_copied_without_their_gaps(rig: &Rig<'_>) -> Checked {
-    let (stream, far) = (rig.executor.stream()?, rig.neighbour()?.stream()?);
+pub fn rows_are_copied_without_their_gaps(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, far) = (fixture.executor.stream()?, fixture.other_context()?.stream()?);
     let (data, rows) =
         (pattern(1, 400), Rows::new(7, 5).with_source_pitch(11).with_target_pitch(9));
     let mut model = vec![0; 100];
     (0..7).for_each(|row| model[13 + row * 9..][..5].copy_from_slice(&data[30 + row * 11..][..5]));
-    let (source, host) = (stream.upload(&data)?, rig.executor.alloc_host(400)?);
+    let (source, host) = (stream.upload(&data)?, fixture.executor.alloc_host(400)?);
     host.copy_from_slice(&data)?;
 
     for (target, what) in
@@ -82,7 +82,7 @@ pub fn rows_are_copied_without_their_gaps(rig: &Rig<'_>) -> Checked {
     let target = stream.zeros(100)?;
     stream.copy_2d(&host.view(30..)?, &target.view(13..)?, rows)?;
     same(&stream.download(&target)?, &model, "rows from the host")?;
-    let target = rig.executor.alloc_host(100)?;
+    let target = fixture.executor.alloc_host(100)?;
     stream.copy_2d(&source.view(30..)?, &target.view(13..)?, rows)?;
     same(&target.map()?, &model, "rows to the host")?;
 
@@ -92,8 +92,8 @@ pub fn rows_are_copied_without_their_gaps(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&source)?, &model, "columns within one buffer")
 }
 
-pub fn copies_reach_other_devices_and_the_host(rig: &Rig<'_>) -> Checked {
-    let (near, far) = (rig.executor.stream()?, rig.neighbour()?.stream()?);
+pub fn copies_reach_other_devices_and_the_host(fixture: &Fixture<'_>) -> CaseResult {
+    let (near, far) = (fixture.executor.stream()?, fixture.other_context()?.stream()?);
     for (seed, stream) in [(1, &near), (2, &far)] {
         let (data, len) = (pattern(seed, 70_001), 70_001);
         let (first, second) = (near.executor().alloc_host(len)?, far.executor().alloc_host(len)?);
@@ -112,10 +112,10 @@ pub fn copies_reach_other_devices_and_the_host(rig: &Rig<'_>) -> Checked {
     Ok(())
 }
 
-pub fn mapping_shows_and_changes_the_bytes(rig: &Rig<'_>) -> Checked {
-    let (stream, mut model) = (rig.executor.stream()?, pattern(1, 5000));
+pub fn mapping_shows_and_changes_the_bytes(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, mut model) = (fixture.executor.stream()?, pattern(1, 5000));
     let (buffer, source) = (stream.zeros(5000)?, stream.upload(&model)?);
-    Ballast::new(rig)?.load(&stream)?;
+    BusyWork::new(fixture)?.enqueue(&stream)?;
     stream.copy(&source, &buffer)?;
     same(&buffer.view(33..)?.map()?, &model[33..], "a mapped view")?;
     let mut guard = buffer.view(1001..1004)?.map_mut()?;
@@ -125,8 +125,8 @@ pub fn mapping_shows_and_changes_the_bytes(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&buffer)?, &model, "the buffer after the host's write")
 }
 
-pub fn a_guard_makes_conflicting_use_busy(rig: &Rig<'_>) -> Checked {
-    let stream = rig.executor.stream()?;
+pub fn a_guard_makes_conflicting_use_busy(fixture: &Fixture<'_>) -> CaseResult {
+    let stream = fixture.executor.stream()?;
     let buffer = stream.upload(&[1u32, 2, 3])?;
     let readers = (buffer.map()?, buffer.map()?);
     same(&stream.download(&buffer)?, &readers.1, "a read beside guards for reading")?;
@@ -140,11 +140,11 @@ pub fn a_guard_makes_conflicting_use_busy(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&buffer)?, &[1, 2, 0], "the buffer after its guards")
 }
 
-pub fn a_slice_is_not_touched_after_the_call(rig: &Rig<'_>) -> Checked {
-    let (stream, ballast) = (rig.executor.stream()?, Ballast::new(rig)?);
+pub fn a_slice_is_not_touched_after_the_call(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, busy_work) = (fixture.executor.stream()?, BusyWork::new(fixture)?);
     for (len, gated) in [(10, false), (200_000, false), (10, true), (200_000, true)] {
         let gate = gated.then(|| Gate::new(&stream)).transpose()?;
-        ballast.load(&stream)?;
+        busy_work.enqueue(&stream)?;
         let mut data = pattern(1, len);
         let buffer = stream.upload(&data)?;
         data.fill(0);
@@ -162,11 +162,12 @@ pub fn a_slice_is_not_touched_after_the_call(rig: &Rig<'_>) -> Checked {
     })
 }
 
-pub fn wrong_arguments_leave_the_stream_usable(rig: &Rig<'_>) -> Checked {
-    let (stream, wrong) = (rig.executor.stream()?, ErrorKind::InvalidArgument);
-    let (buffer, foreign) = (stream.upload(&[1u32, 2, 3, 4])?, rig.neighbour()?.alloc::<u32>(4)?);
+pub fn wrong_arguments_leave_the_stream_usable(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, wrong) = (fixture.executor.stream()?, ErrorKind::InvalidArgument);
+    let (buffer, foreign) =
+        (stream.upload(&[1u32, 2, 3, 4])?, fixture.other_context()?.alloc::<u32>(4)?);
     refused(stream.alloc::<u64>(usize::MAX / 4), ErrorKind::TooLarge, "overflows")?;
-    refused(rig.executor.alloc_host::<u16>(usize::MAX), ErrorKind::TooLarge, "overflows")?;
+    refused(fixture.executor.alloc_host::<u16>(usize::MAX), ErrorKind::TooLarge, "overflows")?;
     refused(buffer.view(..=usize::MAX), wrong, "not within")?;
     refused(buffer.view(3..5), wrong, "3..5")?;
     refused(buffer.view(1..3)?.cast::<u64>(), wrong, "aligned")?;

@@ -1,6 +1,6 @@
 //! The list of cases. Each is a function named for the behaviour that it proves.
 
-use crate::rig::{Checked, Rig};
+use crate::fixture::{CaseResult, Fixture};
 
 mod blocking;
 mod failure;
@@ -17,7 +17,7 @@ mod dialect;
 mod graphs;
 pub(crate) mod random;
 
-pub(crate) type Case = fn(&Rig<'_>) -> Checked;
+pub(crate) type Case = fn(&Fixture<'_>) -> CaseResult;
 
 /// Calls a macro with its own arguments, and then the list.
 #[doc(hidden)]

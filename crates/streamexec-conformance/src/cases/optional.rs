@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use streamexec_core::{ErrorKind, Priority};
 
-use crate::ballast::Ballast;
-use crate::rig::{Checked, Gate, Rig, ensure, needs, refused, same};
+use crate::busy_work::BusyWork;
+use crate::fixture::{CaseResult, Fixture, Gate, ensure, needs, refused, same};
 
-pub fn events_tell_elapsed_time(rig: &Rig<'_>) -> Checked {
-    needs(rig.executor.description().capabilities.timing, "timing")?;
-    let (stream, ballast) = (rig.executor.stream()?, Ballast::new(rig)?);
+pub fn events_tell_elapsed_time(fixture: &Fixture<'_>) -> CaseResult {
+    needs(fixture.executor.description().capabilities.timing, "timing")?;
+    let (stream, busy_work) = (fixture.executor.stream()?, BusyWork::new(fixture)?);
     let (clock, start) = (Instant::now(), stream.record_timed()?);
-    ballast.load(&stream)?;
+    busy_work.enqueue(&stream)?;
     let end = stream.record_timed()?;
     let elapsed = end.elapsed_since(&start)?;
     ensure(elapsed > Duration::ZERO, "copies take time")?;
@@ -21,19 +21,19 @@ pub fn events_tell_elapsed_time(rig: &Rig<'_>) -> Checked {
     refused(stream.record()?.elapsed_since(&start), ErrorKind::InvalidArgument, "record_timed")
 }
 
-pub fn priorities_change_no_result(rig: &Rig<'_>) -> Checked {
-    needs(rig.executor.description().capabilities.priorities, "priorities")?;
-    let low = rig.executor.stream_with_priority(Priority::Low)?;
-    let high = rig.executor.stream_with_priority(Priority::High)?;
+pub fn priorities_change_no_result(fixture: &Fixture<'_>) -> CaseResult {
+    needs(fixture.executor.description().capabilities.priorities, "priorities")?;
+    let low = fixture.executor.stream_with_priority(Priority::Low)?;
+    let high = fixture.executor.stream_with_priority(Priority::High)?;
     let buffer = high.zeros(64)?;
-    Ballast::new(rig)?.load(&low)?;
+    BusyWork::new(fixture)?.enqueue(&low)?;
     low.fill(&buffer, 1u32)?;
     same(&high.download(&buffer)?, &[1; 64], "an urgent read of a lowly write")
 }
 
-pub fn disjoint_views_do_not_order_each_other(rig: &Rig<'_>) -> Checked {
-    needs(rig.executor.description().capabilities.concurrent_writes, "concurrent_writes")?;
-    let [stalled, free] = rig.streams()?;
+pub fn disjoint_views_do_not_order_each_other(fixture: &Fixture<'_>) -> CaseResult {
+    needs(fixture.executor.description().capabilities.concurrent_writes, "concurrent_writes")?;
+    let [stalled, free] = fixture.streams()?;
     let (buffer, gate) = (free.zeros(4)?, Gate::new(&stalled)?);
     stalled.fill(&buffer.view(..1)?, 1u8)?;
     free.fill(&buffer.view(1..)?, 2)?;

@@ -7,7 +7,7 @@ use streamexec_core::{
     Provider, Result, Stream,
 };
 
-use crate::rig::{Checked, Rig, ensure, on_threads, pattern, refused, same};
+use crate::fixture::{CaseResult, Fixture, ensure, on_threads, pattern, refused, same};
 
 /// A kind and a provider that serve no device, so that there is something for a config to name.
 struct Nothing;
@@ -30,8 +30,8 @@ impl Provider for Nothing {
     }
 }
 
-pub fn the_description_is_complete_and_stable(rig: &Rig<'_>) -> Checked {
-    let device = rig.executor.description();
+pub fn the_description_is_complete_and_stable(fixture: &Fixture<'_>) -> CaseResult {
+    let device = fixture.executor.description();
     let (limits, can) = (&device.limits, &device.capabilities);
     ensure(!device.name.trim().is_empty(), "the device has a name")?;
     ensure(device.compute_units > 0, "it has a compute unit")?;
@@ -41,30 +41,37 @@ pub fn the_description_is_complete_and_stable(rig: &Rig<'_>) -> Checked {
     ensure(can.concurrent_writes || !can.splitting, "splitting comes with concurrent_writes")?;
     let parsed: DeviceIdentity = device.identity.as_str().parse()?;
     ensure(parsed == device.identity, "its identity parses back")?;
-    let identities = |rig: &streamexec_core::Platform| -> Checked<Vec<_>> {
-        Ok(rig.devices()?.into_iter().map(|device| (device.name, device.identity)).collect())
+    let identities = |platform: &streamexec_core::Platform| -> CaseResult<Vec<_>> {
+        Ok(platform.devices()?.into_iter().map(|device| (device.name, device.identity)).collect())
     };
-    same(&identities(&(rig.open)(0)?.0)?, &identities(&rig.platform)?, "the devices, listed again")
+    same(
+        &identities(&(fixture.open)(0)?.0)?,
+        &identities(&fixture.platform)?,
+        "the devices, listed again",
+    )
 }
 
-pub fn executors_of_a_device_share_buffers_and_events(rig: &Rig<'_>) -> Checked {
+pub fn executors_of_a_device_share_buffers_and_events(fixture: &Fixture<'_>) -> CaseResult {
     streamexec_core::register_provider::<Nothing>()?;
-    let config = ExecutorConfig::new(rig.executor.ordinal());
-    ensure(rig.platform.executor(config.clone())? == rig.executor, "the executor is cached")?;
-    let uncached = rig.platform.uncached_executor(config.clone())?;
-    let other = rig
+    let config = ExecutorConfig::new(fixture.executor.ordinal());
+    ensure(
+        fixture.platform.executor(config.clone())? == fixture.executor,
+        "the executor is cached",
+    )?;
+    let uncached = fixture.platform.uncached_executor(config.clone())?;
+    let other = fixture
         .platform
         .executor(config.with_plugins(PluginConfig::new().with("conformance", "none")))?;
-    ensure(uncached != rig.executor && other != rig.executor, "the other two are new")?;
+    ensure(uncached != fixture.executor && other != fixture.executor, "the other two are new")?;
     let (data, writer, reader) = (pattern(1, 1000), uncached.stream()?, other.stream()?);
-    let buffer = rig.executor.alloc(data.len())?;
+    let buffer = fixture.executor.alloc(data.len())?;
     writer.upload_into(&data, &buffer)?;
     reader.wait(&writer.record()?)?;
     same(&reader.download(&buffer)?, &data, "a buffer of a third executor")
 }
 
-pub fn reset_refuses_while_handles_live(rig: &Rig<'_>) -> Checked {
-    let (platform, executor) = (rig.open)(0)?;
+pub fn reset_refuses_while_handles_live(fixture: &Fixture<'_>) -> CaseResult {
+    let (platform, executor) = (fixture.open)(0)?;
     let buffer = executor.stream()?.upload(&[7u8])?;
     drop(executor);
     refused(platform.reset(), ErrorKind::Busy, "alive")?;
@@ -76,13 +83,14 @@ pub fn reset_refuses_while_handles_live(rig: &Rig<'_>) -> Checked {
     same(&stream.download(&stream.upload(&[8u8])?)?, &[8], "a buffer after the reset")
 }
 
-pub fn any_thread_uses_any_device(rig: &Rig<'_>) -> Checked {
-    let streams = [rig.executor.stream()?, rig.neighbour()?.stream()?];
+pub fn any_thread_uses_any_device(fixture: &Fixture<'_>) -> CaseResult {
+    let streams = [fixture.executor.stream()?, fixture.other_context()?.stream()?];
     let left_over = parking_lot::Mutex::new(None);
     on_threads(8, |thread| {
-        (0..20).try_for_each(|turn| {
-            let (here, there) = (&streams[(thread + turn) % 2], &streams[(thread + turn + 1) % 2]);
-            let data = pattern((thread * 100 + turn) as u32, 500 + turn);
+        (0..20).try_for_each(|iteration| {
+            let (here, there) =
+                (&streams[(thread + iteration) % 2], &streams[(thread + iteration + 1) % 2]);
+            let data = pattern((thread * 100 + iteration) as u32, 500 + iteration);
             let (source, target) = (here.upload(&data)?, there.executor().alloc(data.len())?);
             here.copy(&source, &target)?;
             // Each thread drops what another one allocated.

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use streamexec_core::{Result, Stream};
 
-use crate::ballast::Ballast;
-use crate::rig::{Checked, Gate, Rig, ensure, same};
+use crate::busy_work::BusyWork;
+use crate::fixture::{CaseResult, Fixture, Gate, ensure, same};
 
 type Wait = fn(&Stream) -> Result<()>;
 
@@ -18,7 +18,7 @@ fn until(done: impl Fn() -> Result<bool>) -> Result<()> {
 }
 
 /// Each waits for all that a stream has been given.
-pub const WAYS: [(&str, Wait); 6] = [
+pub const WAYS_TO_WAIT: [(&str, Wait); 6] = [
     ("synchronize", Stream::synchronize),
     ("a polled stream", |stream| until(|| stream.query())),
     ("a blocking wait", |stream| stream.record()?.wait()),
@@ -30,11 +30,11 @@ pub const WAYS: [(&str, Wait); 6] = [
     }),
 ];
 
-pub fn every_way_of_waiting_sees_the_work_done(rig: &Rig<'_>) -> Checked {
-    let (stream, ballast) = (rig.executor.stream()?, Ballast::new(rig)?);
-    let (device, host) = (stream.alloc(64)?, rig.executor.alloc_host(64)?);
-    for (value, (name, wait)) in (1u32..).zip(WAYS) {
-        ballast.load(&stream)?;
+pub fn every_way_of_waiting_sees_the_work_done(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, busy_work) = (fixture.executor.stream()?, BusyWork::new(fixture)?);
+    let (device, host) = (stream.alloc(64)?, fixture.executor.alloc_host(64)?);
+    for (value, (name, wait)) in (1u32..).zip(WAYS_TO_WAIT) {
+        busy_work.enqueue(&stream)?;
         stream.fill(&device, value)?;
         stream.copy(&device, &host)?;
         wait(&stream)?;
@@ -44,8 +44,8 @@ pub fn every_way_of_waiting_sees_the_work_done(rig: &Rig<'_>) -> Checked {
     Ok(())
 }
 
-pub fn a_timeout_returns_while_work_is_stalled(rig: &Rig<'_>) -> Checked {
-    let stream = rig.executor.stream()?;
+pub fn a_timeout_returns_while_work_is_stalled(fixture: &Fixture<'_>) -> CaseResult {
+    let stream = fixture.executor.stream()?;
     let (before, gate, after) = (stream.record()?, Gate::new(&stream)?, stream.record()?);
     before.wait()?;
     for timeout in [Duration::ZERO, Duration::from_millis(5)] {
@@ -55,9 +55,9 @@ pub fn a_timeout_returns_while_work_is_stalled(rig: &Rig<'_>) -> Checked {
     ensure(after.wait_timeout(Duration::MAX)?, "the longest timeout waits for the work")
 }
 
-pub fn polling_flushes_the_streams_depended_on(rig: &Rig<'_>) -> Checked {
-    let [first, second, third] = rig.streams()?;
-    let (a, b, host) = (first.alloc(64)?, first.alloc(64)?, rig.executor.alloc_host(64)?);
+pub fn polling_flushes_the_streams_depended_on(fixture: &Fixture<'_>) -> CaseResult {
+    let [first, second, third] = fixture.streams()?;
+    let (a, b, host) = (first.alloc(64)?, first.alloc(64)?, fixture.executor.alloc_host(64)?);
     first.fill(&a, 4u32)?;
     second.copy(&a, &b)?;
     third.copy(&b, &host)?;

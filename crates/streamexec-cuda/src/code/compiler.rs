@@ -51,7 +51,8 @@ impl Compiler {
         driver: Version,
         device: Architecture,
     ) -> Result<Self> {
-        let candidates = option.map_or_else(|| everywhere(driver), |path| at(path, driver));
+        let candidates =
+            option.map_or_else(|| default_candidates(driver), |path| candidates_at(path, driver));
         let mut refused = Vec::new();
         for name in &candidates {
             // SAFETY: the caller's promise, or else the process's own environment chose it.
@@ -66,10 +67,12 @@ impl Compiler {
             }
         }
         refused.dedup();
-        let homes =
-            headers::homes().into_iter().map(|home| format!(" or under {}", home.display()));
+        let cuda_homes =
+            headers::cuda_homes().into_iter().map(|home| format!(" or under {}", home.display()));
         let cause = match refused.is_empty() {
-            true => format!("NVRTC was not found on the loader's path{}", String::from_iter(homes)),
+            true => {
+                format!("NVRTC was not found on the loader's path{}", String::from_iter(cuda_homes))
+            }
             false => refused.join("; "),
         };
         // CUDA 13 dropped the architectures before Turing.
@@ -85,14 +88,14 @@ impl Compiler {
 
     /// Refuses an option under which there is no file to try. This loads nothing.
     pub fn check_option(path: &Path) -> Result<()> {
-        if at(path, Version { major: 13, minor: 0 }).is_empty() {
+        if candidates_at(path, Version { major: 13, minor: 0 }).is_empty() {
             let cause = format!("the option nvrtc is {path:?}, where there is no NVRTC");
             return Err(Error::new(ErrorKind::InvalidArgument, cause));
         }
         Ok(())
     }
 
-    /// Ours, where the source's own options say nothing, and then those.
+    /// Our default options, unless the source overrides them, and then the source's own.
     pub fn options(&self, source: &Source, headers: &Headers) -> Vec<String> {
         let own =
             Vec::from_iter(source.compiler_options().iter().map(|option| option.trim().to_owned()));
@@ -102,10 +105,11 @@ impl Compiler {
         if lacks(&["-arch", "--gpu-architecture"]) {
             options.push(format!("--gpu-architecture={}", self.target));
         }
-        // It slows no kernel, and NVIDIA's tools then name the user's lines. It holds the working
-        // folder, in which a double quote is a syntax error to NVRTC's assembler.
+        // Line information slows no kernel, and NVIDIA's tools then name the user's lines. It holds
+        // the working folder, in which a double quote is a syntax error to NVRTC's assembler.
         let has_quote = std::env::current_dir().is_ok_and(|at| at.to_string_lossy().contains('"'));
-        // For sm_90, NVRTC 12.0 can recurse for ever on that of a function which a macro defines.
+        // For sm_90, NVRTC 12.0 can recurse for ever on the line information of a function which a
+        // macro defines.
         let may_crash =
             self.nvrtc.version == Version { major: 12, minor: 0 } && self.target == "sm_90";
         if lacks(&["-lineinfo", "--generate-line-info", "-G", "--device-debug"])
@@ -193,16 +197,18 @@ fn names(driver: Version) -> impl Iterator<Item = String> {
 }
 
 /// The file itself, or the files to try in a folder.
-fn at(path: &Path, driver: Version) -> Vec<PathBuf> {
+fn candidates_at(path: &Path, driver: Version) -> Vec<PathBuf> {
     let inside = names(driver).flat_map(|name| FOLDERS.map(|folder| path.join(folder).join(&name)));
     let files = [path.to_owned()].into_iter().chain(inside).filter(|file| file.is_file());
     files.filter_map(|file| std::path::absolute(file).ok()).collect()
 }
 
-fn everywhere(driver: Version) -> Vec<PathBuf> {
+fn default_candidates(driver: Version) -> Vec<PathBuf> {
     let on_path = names(driver).map(PathBuf::from);
-    match &headers::homes()[..] {
-        [] => on_path.chain(at("/usr/local/cuda".as_ref(), driver)).collect(),
-        homes => homes.iter().flat_map(|home| at(home, driver)).chain(on_path).collect(),
+    match &headers::cuda_homes()[..] {
+        [] => on_path.chain(candidates_at("/usr/local/cuda".as_ref(), driver)).collect(),
+        cuda_homes => {
+            cuda_homes.iter().flat_map(|home| candidates_at(home, driver)).chain(on_path).collect()
+        }
     }
 }

@@ -7,7 +7,7 @@ use streamexec_core::Source;
 use streamexec_core::backend::env_var;
 
 /// C's headers, each with its other names.
-const OF_C: [(&[&str], &str); 6] = [
+const C_HEADERS: [(&[&str], &str); 6] = [
     (&["stdint.h", "cstdint", "inttypes.h", "cinttypes"], include_str!("include/stdint.h")),
     (&["limits.h", "climits"], include_str!("include/limits.h")),
     (&["float.h", "cfloat"], include_str!("include/float.h")),
@@ -22,8 +22,8 @@ const OF_C: [(&[&str], &str); 6] = [
     (&["stdbool.h"], ""),
 ];
 
-/// Those of C++ that libcu++ has for the device.
-const OF_CPP: [&str; 10] = [
+/// The C++ headers that libcu++ has for the device.
+const CPP_HEADERS: [&str; 10] = [
     "algorithm",
     "array",
     "bit",
@@ -38,18 +38,18 @@ const OF_CPP: [&str; 10] = [
 
 /// Device code needs next to nothing of these that NVRTC has not built in. Each comes with whether it
 /// declares host functions, which NVRTC refuses unless it is told to take them for the device's.
-const OF_RUNTIME: [(&str, bool); 4] = [
+const RUNTIME_HEADERS: [(&str, bool); 4] = [
     ("cuda.h", true),
     ("cuda_runtime_api.h", true),
     ("cuda_runtime.h", false),
     ("device_launch_parameters.h", false),
 ];
-/// What they would bring along under nvcc.
-const WITH_RUNTIME: &str = "#include <limits.h>\n#include <math.h>\n#include <stddef.h>\n#ifndef CUDA_VERSION\n\
+/// What those would include and define under nvcc.
+const RUNTIME_INCLUDES: &str = "#include <limits.h>\n#include <math.h>\n#include <stddef.h>\n#ifndef CUDA_VERSION\n\
     #define CUDA_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)\n#endif\n";
 
 /// What the names of CUDA's headers start with.
-const STARTS: [&str; 10] = [
+const CUDA_HEADER_PREFIXES: [&str; 10] = [
     "cooperative_groups",
     "cub/",
     "cuComplex.h",
@@ -63,10 +63,10 @@ const STARTS: [&str; 10] = [
 ];
 
 /// A file that only a folder of CUDA's own headers has.
-const SIGN: &str = "cuda_fp16.h";
+const SENTINEL_HEADER: &str = "cuda_fp16.h";
 
 /// The folders that the environment names as CUDA's.
-pub(super) fn homes() -> Vec<PathBuf> {
+pub(super) fn cuda_homes() -> Vec<PathBuf> {
     ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env_var).map(PathBuf::from).collect()
 }
 
@@ -83,9 +83,10 @@ pub(super) fn folders(nvrtc: &Path) -> Vec<PathBuf> {
         "nvidia/cuda_runtime/include",
         "nvidia/cu13/include",
     ];
-    let roots = beside.map(Path::to_owned).chain(homes());
-    let Some(main) =
-        roots.flat_map(|root| within.map(|it| root.join(it))).find(|it| it.join(SIGN).exists())
+    let roots = beside.map(Path::to_owned).chain(cuda_homes());
+    let Some(main) = roots
+        .flat_map(|root| within.map(|it| root.join(it)))
+        .find(|it| it.join(SENTINEL_HEADER).exists())
     else {
         return Vec::new();
     };
@@ -111,7 +112,7 @@ pub(crate) struct Headers {
 impl Headers {
     pub(super) fn new(source: &Source, folders: Vec<PathBuf>) -> Self {
         let mut own = Vec::new();
-        for (names, text) in OF_C {
+        for (names, text) in C_HEADERS {
             own.push((names[0].to_owned(), text.to_owned()));
             own.extend(
                 names[1..]
@@ -119,7 +120,7 @@ impl Headers {
                     .map(|name| ((*name).to_owned(), format!("#include <{}>\n", names[0]))),
             );
         }
-        own.extend(OF_CPP.map(|name| {
+        own.extend(CPP_HEADERS.map(|name| {
             (
                 name.into(),
                 format!(
@@ -131,30 +132,30 @@ impl Headers {
         let takes_host = options
             .clone()
             .any(|it| it == "-default-device" || it == "--device-as-default-execution-space");
-        own.extend(OF_RUNTIME.map(|(name, is_of_host)| {
+        own.extend(RUNTIME_HEADERS.map(|(name, is_of_host)| {
             let real = folders.iter().map(|folder| folder.join(name)).find(|file| file.is_file());
             let real = real
                 .filter(|_| takes_host || !is_of_host)
                 .map(|file| format!("#include <{}>\n", file.display()));
             let integers = if name == "cuda.h" { "#include <stdint.h>\n" } else { "" };
-            (name.into(), [&real.unwrap_or_default(), integers, WITH_RUNTIME].concat())
+            (name.into(), [&real.unwrap_or_default(), integers, RUNTIME_INCLUDES].concat())
         }));
         // NVRTC would prefer ours to the user's own.
         let users =
             options.filter_map(|it| it.strip_prefix("-I").or(it.strip_prefix("--include-path=")));
         let users =
             Vec::from_iter(users.map(|folder| PathBuf::from(folder.trim_start_matches('='))));
-        own.retain(|(name, _)| !has(&users, name) || is_of_system(&users, name));
+        own.retain(|(name, _)| !has(&users, name) || is_system_header(&users, name));
         Self { own, folders }
     }
 
     /// For the cache: the source without the lines that include these headers, and their state.
-    pub fn apart_from(&self, source: &Source) -> (Source, String) {
+    pub fn cache_inputs(&self, source: &Source) -> (Source, String) {
         let is_known = |name: &str| {
             let is_own = self.own.iter().any(|(own, _)| own == name);
             // The folder may be the system's, with anybody's headers in it.
-            let is_of_cuda =
-                STARTS.iter().any(|start| name.starts_with(start)) && !name.contains("..");
+            let is_of_cuda = CUDA_HEADER_PREFIXES.iter().any(|start| name.starts_with(start))
+                && !name.contains("..");
             is_own || is_of_cuda && has(&self.folders, name) && !Path::new(name).exists()
         };
         let includes_known = |line: &&str| {
@@ -184,7 +185,7 @@ fn has(folders: &[PathBuf], name: &str) -> bool {
 }
 
 /// The C library's headers are for the host, and NVRTC cannot compile them.
-fn is_of_system(folders: &[PathBuf], name: &str) -> bool {
+fn is_system_header(folders: &[PathBuf], name: &str) -> bool {
     folders.iter().any(|folder| folder.join(name).is_file() && folder.join("features.h").exists())
 }
 
@@ -219,7 +220,7 @@ mod tests {
             let root = tempfile::tempdir().unwrap();
             let expected = Vec::from_iter(expected.iter().map(|it| root.path().join(it)));
             expected.iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
-            fs::write(expected[0].join(SIGN), "").unwrap();
+            fs::write(expected[0].join(SENTINEL_HEADER), "").unwrap();
             assert_eq!(folders(&root.path().join(library).join("libnvrtc.so")), expected);
         }
     }

@@ -1,4 +1,4 @@
-/* To NVRTC `restrict` also promises that no other member writes there, even across a barrier. */
+/* To NVRTC `restrict` also promises that no other thread writes there, even across a barrier. */
 #define restrict
 #define __restrict
 #define __restrict__

@@ -3,7 +3,7 @@
 use cpp_demangle::{DemangleOptions, Symbol};
 use streamexec_core::{Error, ErrorKind, Result};
 
-/// Words that a symbol has in another way, which is given without spaces.
+/// Words that a demangled symbol spells differently, each with that spelling without its spaces.
 const ALIASES: [(&str, &str); 11] = [
     ("const", ""),
     ("__restrict__", ""),
@@ -40,14 +40,14 @@ fn normalised(name: &str) -> String {
     }
     let mut out = String::new();
     for piece in name.trim().trim_start_matches("::").split_inclusive(|c| !is_word(c)) {
-        let (mut word, mark) = piece.split_at(piece.trim_end_matches(|c| !is_word(c)).len());
+        let (mut word, separator) = piece.split_at(piece.trim_end_matches(|c| !is_word(c)).len());
         if word.starts_with(|c: char| c.is_ascii_digit()) {
             // A template's argument has a suffix or a cast for its type.
             word = word.trim_end_matches(['u', 'U', 'l', 'L']);
             out.truncate(out.rfind('(').filter(|_| out.ends_with(')')).unwrap_or(out.len()));
         }
         let word = ALIASES.iter().find(|(alias, _)| *alias == word).map_or(word, |(_, own)| own);
-        out.extend([word, mark.trim()]);
+        out.extend([word, separator.trim()]);
     }
     // `const` may stand on either side of a type.
     out + &" const".repeat(name.split(|c| !is_word(c)).filter(|word| *word == "const").count())

@@ -61,7 +61,7 @@ impl Nvrtc {
     /// The file must be trusted.
     pub unsafe fn open(name: &Path) -> Result<&'static Self, String> {
         static LOADED: Mutex<BTreeMap<PathBuf, &Nvrtc>> = Mutex::new(BTreeMap::new());
-        let _inside = COMPILER.enter().ok_or("the process is exiting")?;
+        let _call_guard = COMPILER.enter().ok_or("the process is exiting")?;
         let mut loaded = LOADED.lock();
         if let Some(nvrtc) = loaded.get(name) {
             return Ok(nvrtc);
@@ -87,7 +87,7 @@ impl Nvrtc {
             unsafe { library.get::<*const ()>("nvrtcInstallBundledHeaders") }.is_ok();
         let nvrtc =
             Box::leak(Box::new(Self { api, version, architectures, file, has_bundled_headers }));
-        COMPILER.watch();
+        COMPILER.register_handler();
         Ok(loaded.entry(name.to_owned()).or_insert(nvrtc))
     }
 
@@ -95,9 +95,9 @@ impl Nvrtc {
     /// virtual architecture.
     pub fn compile(&self, job: &Job<'_>) -> Result<Vec<u8>> {
         let exiting = || Error::new(ErrorKind::Driver, "the process is exiting");
-        let _inside = COMPILER.enter().ok_or_else(exiting)?;
+        let _call_guard = COMPILER.enter().ok_or_else(exiting)?;
         let compiled = self.run(job);
-        COMPILER.watch();
+        COMPILER.register_handler();
         compiled
     }
 

@@ -14,7 +14,7 @@ typedef struct { sx_u16 bits; } sx_bf16;
 #define GLOBAL
 #define SHARED __shared__
 #define SX_PTR
-/* Not `__constant__`, which is slow where the members read different elements. */
+/* Not `__constant__`, which is slow where the threads read different elements. */
 #define CONSTANT static __device__ const
 #define HELPER static __device__ __forceinline__
 
@@ -44,7 +44,7 @@ SX_INDEX(sx_member, threadIdx.x)
 
 template <bool sum, class T> HELPER T sx_combine(T a, T b) { return sum ? a + b : a > b ? a : b; }
 
-/* Whole warps fold by shuffles first. Every member then folds what is left in the same order, so
+/* Whole warps fold by shuffles first. Every thread then folds what is left in the same order, so
  * all get the same bits. The last barrier keeps the next reduction from overwriting those parts. */
 #define SX_LANES (SX_MEMBERS % 32 == 0 ? 32 : 1)
 template <bool sum, class T> HELPER T sx_reduce(T value) {

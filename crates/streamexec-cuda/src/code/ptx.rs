@@ -49,8 +49,8 @@ fn without_comments(mut text: &str) -> String {
     let mut code = String::new();
     while let Some(at) = text.find(['/', '"']) {
         code.extend([&text[..at], if text[at..].starts_with("//") { "\n" } else { " " }]);
-        let marks = [("//", "\n"), ("/*", "*/"), ("\"", "\"")];
-        text = match marks.iter().find(|(open, _)| text[at..].starts_with(open)) {
+        let delimiters = [("//", "\n"), ("/*", "*/"), ("\"", "\"")];
+        text = match delimiters.iter().find(|(open, _)| text[at..].starts_with(open)) {
             Some((open, close)) => text[at + open.len()..].split_once(close).unwrap_or_default().1,
             None => &text[at + 1..],
         };

@@ -53,7 +53,7 @@ static inline sx_place sx_place_after(sx_place sx_at) {
     return sx_at;
 }
 
-/* `Entry` in module.rs. */
+/* `Entry` in kernel.rs. */
 #define SX_ENTRY(name) \
     SX_EXPORT void name(const sx_slot *sx_slots, const sx_u32 *sx_size, sx_u64 sx_next, sx_u64 sx_end)
 #define SX_UNPACK(name, slot) __builtin_memcpy((void *)&name, &sx_slots[slot].sx_bits, sizeof name)

@@ -9,7 +9,7 @@ use std::{fs, io};
 use streamexec_core::backend::env_var;
 use streamexec_core::{Error, ErrorKind, Options, Result};
 
-use super::loaded::TEMPORARY;
+use super::loaded::TEMP_DIR_VARIABLE;
 
 const NATIVE: &str = if cfg!(target_arch = "x86_64") { "-march=native" } else { "-mcpu=native" };
 
@@ -26,14 +26,15 @@ const FLAGS: [&str; 14] = [
     "-fPIC",
     "-fvisibility=hidden",
     "-shared",
-    // Functions of the dialect's vectors are always inlined, so their calling convention is no matter.
+    // Functions of the dialect's vectors are always inlined, so their calling convention does not
+    // matter.
     "-Wno-psabi",
     "-Werror=implicit-function-declaration",
     "-Werror=incompatible-pointer-types",
 ];
 
 /// Those of `FLAGS` that this system's compilers refuse. Its code probes the stack without being asked.
-const NOT_HERE: &[&str] = cfg_select! {
+const UNSUPPORTED_FLAGS: &[&str] = cfg_select! {
     windows => &["-fstack-clash-protection", "-fPIC"],
     target_vendor = "apple" => &["-fstack-clash-protection"],
     _ => &[],
@@ -44,7 +45,7 @@ const NOT_HERE: &[&str] = cfg_select! {
 const FAST_MATH: [&str; 4] =
     ["-fassociative-math", "-ffast-math", "-Ofast", "-funsafe-math-optimizations"];
 
-const INSTALL: &str =
+const COMPILER_TO_INSTALL: &str =
     if cfg!(windows) { "MinGW-w64's gcc or a clang for MinGW" } else { "gcc or clang" };
 
 pub(crate) struct Compiler {
@@ -65,8 +66,11 @@ impl Compiler {
             }),
             (None, Some(command)) => Self::named(&command)
                 .ok_or_else(|| missing(format!("CC names \"{command}\", which is no program"))),
-            (None, None) => (["cc", "gcc", "clang"].into_iter().find_map(Self::named))
-                .ok_or_else(|| missing(format!("install {INSTALL}, or name a C compiler in CC"))),
+            (None, None) => {
+                (["cc", "gcc", "clang"].into_iter().find_map(Self::named)).ok_or_else(|| {
+                    missing(format!("install {COMPILER_TO_INSTALL}, or name a C compiler in CC"))
+                })
+            }
         }
     }
 
@@ -149,7 +153,7 @@ impl Compiler {
         let names_processor =
             given().any(|it| it.starts_with("-march=") || it.starts_with("-mcpu="));
         let is_wanted =
-            |flag: &&str| !(NOT_HERE.contains(flag) || *flag == NATIVE && names_processor);
+            |flag: &&str| !(UNSUPPORTED_FLAGS.contains(flag) || *flag == NATIVE && names_processor);
         let run = || -> io::Result<_> {
             let folder = tempfile::tempdir()?;
             let [source, library] =
@@ -163,7 +167,9 @@ impl Compiler {
         };
         let compiled = run().map_err(|error| {
             Error::new(ErrorKind::Driver, format_args!("{} could not be run: {error}", self.name()))
-                .with_fix(format_args!("check the compiler, and that {TEMPORARY} is writable"))
+                .with_fix(format_args!(
+                    "check the compiler, and that {TEMP_DIR_VARIABLE} is writable"
+                ))
         })?;
         compiled.map_err(|output| {
             Error::new(

@@ -8,7 +8,7 @@ use streamexec_core::backend::{
 use streamexec_core::{Format, Result, Source};
 
 use super::compiler::Compiler;
-use super::loaded::Loaded;
+use super::loaded::LoadedLibrary;
 use super::target;
 use crate::kernel::{Code, Entry, HostKernel};
 use crate::machine::processor::Processor;
@@ -34,7 +34,7 @@ pub(crate) unsafe fn load(
         target::check(&binary.target)?;
         // SAFETY: the caller's promise.
         return Ok(module(
-            unsafe { Loaded::open(&binary.code) }?,
+            unsafe { LoadedLibrary::open(&binary.code) }?,
             binary.declarations.clone(),
             Some(binary),
         ));
@@ -55,7 +55,7 @@ pub(crate) unsafe fn load(
     };
     let (text, processor) = (program.assemble(&prelude.join("\n"), head)?, Processor::own());
     // SAFETY: the code is made from the trusted source, now or earlier by this same user.
-    let open = |code: &[u8]| Ok((unsafe { Loaded::open(code) }?, code.to_vec()));
+    let open = |code: &[u8]| Ok((unsafe { LoadedLibrary::open(code) }?, code.to_vec()));
     let (library, code) = match compiler {
         Ok(compiler) => {
             let key = [&text, &compiler.identity(), &processor.name, &processor.features];
@@ -88,7 +88,7 @@ pub(crate) unsafe fn load(
 }
 
 fn module(
-    library: Loaded,
+    library: LoadedLibrary,
     declarations: Vec<Declaration>,
     binary: Option<PortableBinary>,
 ) -> HostModule {

@@ -10,16 +10,16 @@ use streamexec_core::{Error, ErrorKind, Result};
 use tempfile::TempPath;
 
 /// The variable that names the folder for temporary files.
-pub(super) const TEMPORARY: &str = if cfg!(windows) { "TMP" } else { "TMPDIR" };
+pub(super) const TEMP_DIR_VARIABLE: &str = if cfg!(windows) { "TMP" } else { "TMPDIR" };
 const PREFIX: &str = "streamexec-module-";
 
-pub(crate) struct Loaded {
+pub(crate) struct LoadedLibrary {
     library: Library,
     /// Windows deletes no library that is loaded, so there the file goes after it.
     _file: Option<TempPath>,
 }
 
-impl Loaded {
+impl LoadedLibrary {
     /// Binds every symbol at once: a missing one would otherwise end the process at its first call.
     ///
     /// # Safety
@@ -30,7 +30,7 @@ impl Loaded {
                 ErrorKind::Driver,
                 format_args!("no temporary file could be written: {error}"),
             )
-            .with_fix(format_args!("point {TEMPORARY} at a writable folder"))
+            .with_fix(format_args!("point {TEMP_DIR_VARIABLE} at a writable folder"))
         })?;
         // SAFETY: the caller's promise.
         let opened = unsafe {
@@ -47,14 +47,14 @@ impl Loaded {
             Error::new(ErrorKind::Compile, format_args!("the compiled code did not load: {cause}"))
                 .with_fix(format_args!(
                     "define every function that it calls, use a compiler for {ARCH} {OS}, \
-                     and keep {TEMPORARY} where programs may run"
+                     and keep {TEMP_DIR_VARIABLE} where programs may run"
                 ))
         })?;
         Ok(Self { library, _file: cfg!(windows).then_some(file) })
     }
 }
 
-impl Deref for Loaded {
+impl Deref for LoadedLibrary {
     type Target = Library;
 
     fn deref(&self) -> &Library {
@@ -78,11 +78,11 @@ fn write(code: &[u8]) -> io::Result<TempPath> {
 /// A process that ends with modules loaded leaves their files. Windows refuses to remove those that
 /// are still in use, and a new one may be about to be loaded.
 fn remove_leftovers() {
-    const NEW: std::time::Duration = std::time::Duration::from_secs(600);
+    const MIN_AGE: std::time::Duration = std::time::Duration::from_secs(600);
     let is_ours = |name: &str| name.starts_with(PREFIX) && name.ends_with(DLL_SUFFIX);
     for file in std::fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
         let age = || file.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if file.file_name().to_str().is_some_and(is_ours) && age() > Some(NEW) {
+        if file.file_name().to_str().is_some_and(is_ours) && age() > Some(MIN_AGE) {
             _ = std::fs::remove_file(file.path());
         }
     }

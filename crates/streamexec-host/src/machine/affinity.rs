@@ -9,7 +9,7 @@ use streamexec_core::CpuSet;
 pub(crate) fn parallelism(cpus: &CpuSet) -> usize {
     // The standard library asks for the calling thread's mask, which may be narrower.
     let ask = || {
-        stay_on(cpus);
+        pin_thread_to(cpus);
         own_parallelism()
     };
     let asked =
@@ -68,7 +68,7 @@ pub(crate) fn allowed_cpus() -> CpuSet {
 
 /// Keeps the calling thread on CPUs from [`allowed_cpus`]. If the system has taken them all away
 /// since, the thread stays where the system put it.
-pub(crate) fn stay_on(cpus: &CpuSet) {
+pub(crate) fn pin_thread_to(cpus: &CpuSet) {
     cfg_select! {
         target_os = "linux" => {
             // SAFETY: the kernel reads at most the size that it is given.

@@ -6,7 +6,7 @@ use super::{field, kibibytes, read};
 
 /// The machine's memory, or the process's control group's limit if that is lower.
 pub(crate) fn total() -> u64 {
-    memory_groups(Path::new("/")).iter().map(|group| group.limit).fold(installed(), u64::min)
+    memory_cgroups(Path::new("/")).iter().map(|group| group.limit).fold(installed(), u64::min)
 }
 
 /// Where the system does not say, only its refusals limit the pool.
@@ -42,14 +42,14 @@ pub(crate) fn free() -> Option<u64> {
         windows => status()?.ullAvailPhys,
         _ => kibibytes(field(&read("/proc/meminfo"), "MemAvailable")?)?,
     };
-    let groups = memory_groups(Path::new("/"));
+    let groups = memory_cgroups(Path::new("/"));
     Some(
         groups.iter().map(|group| group.limit.saturating_sub(group.used)).fold(available, u64::min),
     )
 }
 
 #[derive(Debug, PartialEq)]
-struct MemoryGroup {
+struct CgroupMemory {
     limit: u64,
     /// Without the file cache that the system can drop.
     used: u64,
@@ -57,7 +57,7 @@ struct MemoryGroup {
 
 /// The control groups with a memory limit that this process is in, directly or not. In a container
 /// only the upper folders of its path may exist.
-fn memory_groups(root: &Path) -> Vec<MemoryGroup> {
+fn memory_cgroups(root: &Path) -> Vec<CgroupMemory> {
     let mut groups = Vec::new();
     for line in read(root.join("proc/self/cgroup")).lines() {
         let (mount, path, [limit, used, idle]) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
@@ -76,7 +76,7 @@ fn memory_groups(root: &Path) -> Vec<MemoryGroup> {
             let statistics = read(folder.join("memory.stat"));
             let idle = statistics.lines().find_map(|line| line.strip_prefix(idle)?.parse().ok());
             let used = number(used).unwrap_or(0).saturating_sub(idle.unwrap_or(0));
-            groups.push(MemoryGroup { limit, used });
+            groups.push(CgroupMemory { limit, used });
         }
     }
     groups
@@ -88,14 +88,14 @@ mod tests {
 
     use super::*;
 
-    fn groups_in(files: &[(&str, &str)]) -> Vec<MemoryGroup> {
+    fn groups_in(files: &[(&str, &str)]) -> Vec<CgroupMemory> {
         let root = tempfile::tempdir().unwrap();
         for (path, text) in files {
             let path = root.path().join(path);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        memory_groups(root.path())
+        memory_cgroups(root.path())
     }
 
     #[test]
@@ -107,7 +107,7 @@ mod tests {
             ("sys/fs/cgroup/job/memory.current", "3000\n"),
             ("sys/fs/cgroup/job/memory.stat", "anon 5\ninactive_file 1000\n"),
         ]);
-        assert_eq!(groups, [MemoryGroup { limit: 4096, used: 2000 }]);
+        assert_eq!(groups, [CgroupMemory { limit: 4096, used: 2000 }]);
     }
 
     #[test]
@@ -116,6 +116,6 @@ mod tests {
             ("proc/self/cgroup", "5:cpu:/\ngarbled\n4:blkio,memory:/docker/a:b\n"),
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "8192\n"),
         ]);
-        assert_eq!(groups, [MemoryGroup { limit: 8192, used: 0 }]);
+        assert_eq!(groups, [CgroupMemory { limit: 8192, used: 0 }]);
     }
 }

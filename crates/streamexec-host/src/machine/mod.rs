@@ -10,7 +10,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 /// No more of a file is read. The longest list of CPUs is shorter.
-const MOST_BYTES: u64 = 128 << 10;
+const MAX_FILE_BYTES: u64 = 128 << 10;
 
 fn try_read(path: &Path) -> io::Result<String> {
     let (mut bytes, mut options) = (Vec::with_capacity(128), File::options());
@@ -18,7 +18,7 @@ fn try_read(path: &Path) -> io::Result<String> {
     #[cfg(unix)]
     std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, libc::O_NONBLOCK);
     let file = options.read(true).open(path)?;
-    file.take(MOST_BYTES).read_to_end(&mut bytes)?;
+    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
     // Some kernels end a list with a NUL.
     Ok(String::from_utf8_lossy(&bytes).trim_end_matches(['\0', '\n', '\r', ' ']).to_owned())
 }

@@ -59,8 +59,14 @@ impl Topology {
     ///
     /// # Errors
     /// The list of CPUs is garbled.
+    ///
+    /// ```
+    /// let topology = streamexec::host::Topology::read()?;
+    /// assert!(topology.nodes.iter().all(|node| node.cpus.is_subset(&topology.cpus)));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn read() -> Result<Self> {
-        let system = System::under(Path::new("/"));
+        let system = Sysfs::under(Path::new("/"));
         Ok(system.topology(system.online()?.unwrap_or_else(affinity::allowed_cpus)))
     }
 
@@ -68,19 +74,29 @@ impl Topology {
     ///
     /// # Errors
     /// Its list of CPUs is missing or garbled.
+    ///
+    /// ```
+    /// # let root = tempfile::tempdir().unwrap();
+    /// let cpu = root.path().join("sys/devices/system/cpu");
+    /// # std::fs::create_dir_all(&cpu).unwrap();
+    /// std::fs::write(cpu.join("online"), "0-63").unwrap();
+    /// let topology = streamexec::host::Topology::read_saved(root.path())?;
+    /// assert_eq!((topology.cpus.len(), topology.nodes.len()), (64, 1));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn read_saved(root: impl AsRef<Path>) -> Result<Self> {
-        let system = System::under(root.as_ref());
+        let system = Sysfs::under(root.as_ref());
         Ok(system.topology(system.saved_cpus()?))
     }
 }
 
-/// Reads only what it is asked for, so that a fault elsewhere in the tree does no harm.
-pub(crate) struct System<'a> {
+/// Reads only what it is asked for, so that a bad file elsewhere in the tree does no harm.
+pub(crate) struct Sysfs<'a> {
     root: &'a Path,
     cpu: PathBuf,
 }
 
-impl<'a> System<'a> {
+impl<'a> Sysfs<'a> {
     pub fn under(root: &'a Path) -> Self {
         Self { root, cpu: root.join("sys/devices/system/cpu") }
     }
@@ -151,30 +167,30 @@ impl<'a> System<'a> {
         listed.into_iter().map(node).collect()
     }
 
-    /// The caches of `cpus`, with those of their CPUs that are among these, and what was in the
-    /// way of any others.
+    /// The caches of `cpus`, with those of their CPUs that are among these, and the error for each
+    /// CPU with a cache that could not be read.
     pub fn caches(&self, cpus: &CpuSet) -> (Vec<Cache>, Vec<(usize, Error)>) {
-        let (mut caches, mut faults, mut claimed) = (Vec::new(), Vec::new(), BTreeMap::new());
+        let (mut caches, mut errors, mut claimed) = (Vec::new(), Vec::new(), BTreeMap::new());
         for cpu in cpus.iter() {
             let folders = numbered(&self.cpu.join(format!("cpu{cpu}/cache")), "index");
-            faults.extend(folders.as_ref().err().map(|error| (cpu, error.clone())));
+            errors.extend(folders.as_ref().err().map(|error| (cpu, error.clone())));
             for folder in folders.unwrap_or_default().into_values() {
                 match cache(&folder, cpu, cpus, &mut claimed) {
                     Ok(new) => caches.extend(new),
-                    Err(error) => faults.push((cpu, error)),
+                    Err(error) => errors.push((cpu, error)),
                 }
             }
         }
         caches.sort_by_key(|cache| cache.level);
-        (caches, faults)
+        (caches, errors)
     }
 
-    /// The CPUs of each cache of one level. A fault matters only if it leaves a CPU with none.
-    pub fn sharers(&self, cpus: &CpuSet, level: u8) -> Result<Vec<CpuSet>> {
-        let (caches, faults) = self.caches(cpus);
+    /// The CPUs of each cache of one level. An error matters only if it leaves a CPU with none.
+    pub fn cpus_per_cache(&self, cpus: &CpuSet, level: u8) -> Result<Vec<CpuSet>> {
+        let (caches, errors) = self.caches(cpus);
         let sets = Vec::from_iter(caches.into_iter().filter(|c| c.level == level).map(|c| c.cpus));
         let covered: CpuSet = sets.iter().flat_map(|set| set.iter()).collect();
-        faults
+        errors
             .into_iter()
             .find(|(cpu, _)| !covered.contains(*cpu))
             .map_or(Ok(sets), |(_, e)| Err(e))
@@ -194,15 +210,15 @@ fn cache(
     if claimed.contains(&cpu) || read(folder.join("type")) == "Instruction" {
         return Ok(None);
     }
-    let mut sharers = cpu_set(folder, "shared_cpu_list", "shared_cpu_map")?;
-    if !sharers.contains(cpu) {
-        // Some old kernels list nobody for a core's own cache.
+    let mut shared_cpus = cpu_set(folder, "shared_cpu_list", "shared_cpu_map")?;
+    if !shared_cpus.contains(cpu) {
+        // Some old kernels list no CPU for a core's own cache.
         let core =
             cpu_set(&folder.join("../../topology"), "thread_siblings_list", "thread_siblings");
-        sharers = core.unwrap_or_default().iter().chain([cpu]).collect();
+        shared_cpus = core.unwrap_or_default().iter().chain([cpu]).collect();
     }
     let bytes = kibibytes(&read(folder.join("size"))).filter(|bytes| *bytes > 0);
-    Ok(Some(Cache { level, cpus: claim(&sharers, among, claimed), bytes }))
+    Ok(Some(Cache { level, cpus: claim(&shared_cpus, among, claimed), bytes }))
 }
 
 /// Faulty firmware can put a CPU in two domains of one kind. It then belongs to the first.

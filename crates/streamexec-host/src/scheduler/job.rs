@@ -15,8 +15,8 @@ pub(super) struct Job<'a> {
     parts: u64,
     threads: u64,
     next: AtomicU64,
-    /// The other threads that are working on it. This changes only under the ready list's lock.
-    pub helpers: AtomicUsize,
+    /// How many other threads have joined it. This changes only under the ready list's lock.
+    pub joiners: AtomicUsize,
     failure: OnceLock<Error>,
 }
 
@@ -24,8 +24,8 @@ impl<'a> Job<'a> {
     /// `body` over `0..parts`, for at most so many threads.
     #[inline]
     pub fn new(body: &'a Body<'a>, parts: u64, threads: u64) -> Self {
-        let (next, helpers, failure) = Default::default();
-        Self { body, parts, threads, next, helpers, failure }
+        let (next, joiners, failure) = Default::default();
+        Self { body, parts, threads, next, joiners, failure }
     }
 
     #[inline]
@@ -34,13 +34,13 @@ impl<'a> Job<'a> {
     }
 
     /// How many more threads could help.
-    pub fn free_slots(&self) -> usize {
+    pub fn threads_wanted(&self) -> usize {
         let unclaimed = self.parts - self.next.load(Relaxed);
-        (self.threads - 1 - self.helpers.load(Relaxed) as u64).min(unclaimed) as usize
+        (self.threads - 1 - self.joiners.load(Relaxed) as u64).min(unclaimed) as usize
     }
 
-    /// Runs parts until none is left or `go_on` says to stop. It does not unwind.
-    pub fn work(&self, go_on: impl Fn() -> bool) {
+    /// Runs parts until none is left or `keep_going` says to stop. It does not unwind.
+    pub fn work(&self, keep_going: impl Fn() -> bool) {
         // Short runs let a worker leave for another queue, and still shorter ones at the end let
         // all threads finish together.
         let longest = (self.parts / (8 * self.threads)).max(1);
@@ -52,7 +52,7 @@ impl<'a> Job<'a> {
                 _ = self.failure.set(error);
                 self.next.store(self.parts, Relaxed);
             }
-            if !go_on() {
+            if !keep_going() {
                 return;
             }
         }

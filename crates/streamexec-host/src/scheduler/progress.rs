@@ -1,5 +1,5 @@
-//! How many of a queue's tasks have finished, and whether that is news to a sleeper. No lock is taken
-//! for a task that nobody waits for.
+//! How many of a queue's tasks have finished, and whether a waiter has to be woken. No lock is
+//! taken for a task that nobody waits for.
 //!
 //! `cargo xtask model` also builds this file on `loom`'s atomics, so it uses nothing else.
 

@@ -30,9 +30,9 @@ type Batch = super::task::Batch<Position>;
 impl Workers {
     /// The process's workers for these CPUs. Sharing them among all managers keeps their number
     /// within the quota.
-    pub fn shared(cpus: &CpuSet, count: usize, is_partition: bool) -> Result<&'static Self> {
+    pub fn shared(cpus: &CpuSet, count: usize, is_sub_device: bool) -> Result<&'static Self> {
         static ALL: Mutex<Vec<&'static Workers>> = Mutex::new(Vec::new());
-        Self::among(&mut ALL.lock(), cpus, count, is_partition)
+        Self::find_or_start(&mut ALL.lock(), cpus, count, is_sub_device)
     }
 }
 
@@ -136,7 +136,7 @@ impl Queue {
     pub fn push(self: &Arc<Self>, make: impl FnOnce(&mut Vec<Slot>) -> Task<Position>) {
         let mut state = self.state.0.lock();
         let Batch { tasks, slots, .. } = &mut state.incoming;
-        // Unlike `push`, this makes room first, so that the task is built in its place.
+        // Unlike `push`, this makes room first, so that the task is built in place.
         tasks.extend(std::iter::once_with(|| make(slots)));
         state.added += 1;
         self.list_if_needed(state);
@@ -150,7 +150,7 @@ impl Queue {
         }
     }
 
-    /// Calls no worker for the tasks that `fill` adds until it has returned. Its thread may well
+    /// Wakes no worker for the tasks that `fill` adds until it has returned. Its thread may well
     /// wait next, and then runs them itself.
     pub fn batch(self: &Arc<Self>, fill: &mut dyn FnMut()) {
         self.state.0.lock().is_batching = true;
@@ -180,7 +180,7 @@ impl Queue {
         let perform = |work: &Work| {
             let threads = self.workers.count;
             // SAFETY: this is the current task, and a job hands out each part once.
-            self.workers.share(self, work.parts(threads), &|parts| unsafe {
+            self.workers.run_parallel(self, work.parts(threads), &|parts| unsafe {
                 work.run(slots, parts, threads)
             })
         };
@@ -233,7 +233,7 @@ impl Runnable for Queue {
     }
 
     #[inline]
-    fn run(&self, token: &mut RunToken, go_on: impl Fn() -> bool) {
+    fn run(&self, token: &mut RunToken, keep_going: impl Fn() -> bool) {
         let batch = &mut token.batch;
         while let Some(task) = batch.tasks.get(batch.finished) {
             match task {
@@ -252,7 +252,7 @@ impl Runnable for Queue {
             }
             batch.finished += 1;
             self.finish_one();
-            if !go_on() {
+            if !keep_going() {
                 return;
             }
         }

@@ -37,15 +37,15 @@ pub(crate) trait Runnable: Send + Sync + 'static {
     /// Claims it for a worker that has taken its entry off the ready list.
     fn claim_listed(&self) -> Option<Self::RunToken>;
 
-    /// Runs at least one task, unless that has to wait, and more while `go_on` says so.
-    fn run(&self, token: &mut Self::RunToken, go_on: impl Fn() -> bool);
+    /// Runs at least one task, unless that has to wait, and more while `keep_going` says so.
+    fn run(&self, token: &mut Self::RunToken, keep_going: impl Fn() -> bool);
 
     fn is_finished(token: &Self::RunToken) -> bool;
 
     fn return_token(self: &Arc<Self>, token: Self::RunToken);
 }
 
-/// A job that stays alive while it is on the ready list, and after that while it has helpers.
+/// A job that stays alive while it is on the ready list, and after that while it has joiners.
 #[derive(Clone, Copy)]
 pub(super) struct SharedJob {
     pub job: *const Job<'static>,
@@ -61,7 +61,7 @@ unsafe impl Send for SharedJob {}
 
 pub(super) enum Taken<Q: Runnable> {
     Queue(Arc<Q>, Q::RunToken),
-    /// The taker counts among its helpers.
+    /// The taker counts among its joiners.
     Job(SharedJob),
 }
 
@@ -69,9 +69,10 @@ pub(super) struct ReadyList<Q> {
     queues: [VecDeque<Arc<Q>>; PRIORITIES],
     shared_jobs: Vec<SharedJob>,
     pub jobs_published: u64,
-    /// The lone work that was last seen, as an address and a count, and when.
+    /// For `STEAL_DELAY`: the only ready work at the last poll, as an address and a count, and
+    /// since when.
     seen: Option<((usize, u64), Instant)>,
-    /// Workers that sleep and have not been called.
+    /// Workers that sleep and have not been woken.
     pub sleeping: usize,
 }
 
@@ -125,15 +126,15 @@ impl<Q: Runnable> ReadyList<Q> {
 
     /// How many more threads could be busy, at most.
     pub fn demand(&self) -> usize {
-        let slots = self.jobs().map(|(_, job)| job.free_slots());
-        slots.chain(self.queues.iter().map(VecDeque::len)).sum()
+        let wanted = self.jobs().map(|(_, job)| job.threads_wanted());
+        wanted.chain(self.queues.iter().map(VecDeque::len)).sum()
     }
 
-    /// Takes a slot at the current job of this queue.
+    /// Joins the current job of this queue, if that wants another thread.
     pub fn join(&self, queue: &Q) -> Option<SharedJob> {
         let (shared, job) =
             self.jobs().find(|(shared, _)| shared.queue == std::ptr::from_ref(queue).addr())?;
-        (job.free_slots() > 0).then(|| job.helpers.fetch_add(1, Relaxed)).map(|_| *shared)
+        (job.threads_wanted() > 0).then(|| job.joiners.fetch_add(1, Relaxed)).map(|_| *shared)
     }
 
     /// Takes the most urgent work. A queue goes before a job of its priority, so that streams overlap.
@@ -142,7 +143,7 @@ impl<Q: Runnable> ReadyList<Q> {
             for queues in &mut self.queues {
                 while queues.pop_front_if(|queue| queue.unlist_if_stale()).is_some() {}
             }
-            let open = self.jobs().filter(|(_, job)| job.free_slots() > 0);
+            let open = self.jobs().filter(|(_, job)| job.threads_wanted() > 0);
             let shared =
                 open.map(|(shared, _)| *shared).min_by_key(|shared| PRIORITIES - shared.priority);
             let lowest = shared.map_or(0, |shared| shared.priority);
@@ -156,7 +157,7 @@ impl<Q: Runnable> ReadyList<Q> {
             }
             let Some(queue) = queue else {
                 // SAFETY: the job is on the ready list.
-                unsafe { &*shared?.job }.helpers.fetch_add(1, Relaxed);
+                unsafe { &*shared?.job }.joiners.fetch_add(1, Relaxed);
                 return shared.map(Taken::Job);
             };
             self.queues[queue.priority()].pop_front();

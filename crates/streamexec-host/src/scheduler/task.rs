@@ -9,7 +9,7 @@ use crate::group::Slot;
 
 /// `P` is a position in another queue.
 pub(crate) enum Task<P> {
-    /// With its number for the stream's monitor.
+    /// With its sequence number, for the stream's monitor.
     Work(u64, Work),
     Replay(u64, Arc<GraphWork>),
     Wait(P),

@@ -9,13 +9,14 @@ pub const SPIN_TIME: Duration = Duration::from_micros(60);
 pub const POLL_INTERVAL: Duration = Duration::from_nanos(700);
 /// It grows up to this while each poll finds a new job, since the last was over too soon to join.
 pub const MAX_POLL_INTERVAL: Duration = Duration::from_micros(6);
-/// How long lone new work is left to the thread that made it. That thread often waits for it at
-/// once, and finishes a small task sooner than its cache lines could move to another core.
+/// How long workers leave new work to the thread that submitted it, if nothing else is ready. That
+/// thread often waits for it at once, and finishes a small task sooner than its cache lines could
+/// move to another core.
 pub const STEAL_DELAY: Duration = Duration::from_nanos(700);
-/// Tasks that take less than this are made more slowly than they run.
+/// Tasks that take less than this are submitted more slowly than they run.
 pub const TINY_TASK: Duration = Duration::from_nanos(150);
-/// Fetching a few of those at a time would only hold up their maker, so a worker lets them gather
-/// for so long.
+/// Fetching a few of those at a time would only slow the submitting thread, so a worker lets them
+/// gather for this long.
 pub const BATCHING_DELAY: Duration = Duration::from_micros(15);
 /// A batch that has grown past this many tasks gives its memory back.
 pub const MAX_KEPT_TASKS: usize = 1 << 16;

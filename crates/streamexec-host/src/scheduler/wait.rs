@@ -22,7 +22,8 @@ impl Position {
     /// Blocks until it is reached. This runs only tasks that it would have to wait for anyway.
     pub fn wait(&self) {
         // The queues that it can be blocked on are of the same device.
-        let may_work = stack::left() >= KERNEL_STACK_BYTES && self.queue.workers.admit_caller();
+        let may_work =
+            stack::left() >= KERNEL_STACK_BYTES && self.queue.workers.caller_may_run_work();
         if !may_work && !spin_until(|| self.is_reached()) {
             return self.sleep();
         }

@@ -29,7 +29,7 @@ pub(super) struct CachePadded<T>(pub T);
 pub(crate) struct Workers<Q> {
     pub(super) count: usize,
     cpus: CpuSet,
-    /// The same, if they are a part of the host.
+    /// The same CPUs as a mask, if they are a sub-device.
     affinity: Option<Mask>,
     /// How many of the threads have been started.
     started: Mutex<usize>,
@@ -38,10 +38,10 @@ pub(crate) struct Workers<Q> {
     /// Workers that will look at the ready list soon. This falls only under the ready list's lock.
     searching: CachePadded<AtomicUsize>,
     wakeup: Condvar,
-    helper_left: Condvar,
+    joiner_left: Condvar,
 }
 
-/// Spins until `done`, or returns `false` after [`SPIN_TIME`]. Other threads may have the core.
+/// Spins until `done`, or returns `false` after [`SPIN_TIME`]. It yields the core now and then.
 pub(super) fn spin_until(mut done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     loop {
@@ -61,33 +61,33 @@ pub(super) fn spin_until(mut done: impl FnMut() -> bool) -> bool {
 fn pause(until: Instant) {
     thread::yield_now();
     while Instant::now() < until {
-        // Mostly pausing leaves a core's other hardware thread its share.
+        // Spin hints between reads of the clock leave the core to its other hardware thread.
         (0..12).for_each(|_| std::hint::spin_loop());
     }
 }
 
 impl<Q: Runnable> Workers<Q> {
-    /// Those of `all` for these CPUs, or else new ones. They are never stopped.
-    pub(super) fn among(
+    /// Finds the workers for these CPUs in `all`, or else starts new ones. They are never stopped.
+    pub(super) fn find_or_start(
         all: &mut Vec<&'static Self>,
         cpus: &CpuSet,
         count: usize,
-        is_partition: bool,
+        is_sub_device: bool,
     ) -> Result<&'static Self> {
         let known = all.iter().copied().find(|known| {
-            (&known.cpus, known.count, known.affinity.is_some()) == (cpus, count, is_partition)
+            (&known.cpus, known.count, known.affinity.is_some()) == (cpus, count, is_sub_device)
         });
         let workers = known.unwrap_or_else(|| {
             all.push_mut(Box::leak(Box::new(Self {
                 count,
                 cpus: cpus.clone(),
-                affinity: is_partition.then(|| Mask::of(cpus)),
+                affinity: is_sub_device.then(|| Mask::of(cpus)),
                 started: Mutex::new(0),
                 ready: CachePadded(Mutex::new(ReadyList::new())),
                 summary: CachePadded(AtomicUsize::new(0)),
                 searching: CachePadded(AtomicUsize::new(0)),
                 wakeup: Condvar::new(),
-                helper_left: Condvar::new(),
+                joiner_left: Condvar::new(),
             })))
         });
         let mut started = workers.started.lock();
@@ -104,20 +104,21 @@ impl<Q: Runnable> Workers<Q> {
 
     /// Whether the calling thread may run their work.
     #[inline]
-    pub(super) fn admit_caller(&self) -> bool {
+    pub(super) fn caller_may_run_work(&self) -> bool {
         self.affinity.as_ref().is_none_or(Mask::confines_caller)
     }
 
-    /// Publishes a change to the ready list, and calls sleepers until `wanted` workers are searching.
+    /// Publishes a change to the ready list, and wakes sleeping workers until `wanted` workers are
+    /// searching.
     #[inline]
-    fn announce(&self, mut ready: MutexGuard<'_, ReadyList<Q>>, wanted: usize) {
+    fn publish_and_wake(&self, mut ready: MutexGuard<'_, ReadyList<Q>>, wanted: usize) {
         self.summary.0.store(ready.summary(), Relaxed);
-        let calls = wanted.saturating_sub(self.searching.0.load(Relaxed)).min(ready.sleeping);
-        if calls > 0 {
-            ready.sleeping -= calls;
-            self.searching.0.fetch_add(calls, Relaxed);
+        let to_wake = wanted.saturating_sub(self.searching.0.load(Relaxed)).min(ready.sleeping);
+        if to_wake > 0 {
+            ready.sleeping -= to_wake;
+            self.searching.0.fetch_add(to_wake, Relaxed);
             drop(ready);
-            (0..calls).for_each(|_| _ = self.wakeup.notify_one());
+            (0..to_wake).for_each(|_| _ = self.wakeup.notify_one());
         }
     }
 
@@ -125,13 +126,13 @@ impl<Q: Runnable> Workers<Q> {
     pub(super) fn list(&self, queue: Arc<Q>) {
         let mut ready = self.ready.0.lock();
         ready.list(queue);
-        self.announce(ready, 1);
+        self.publish_and_wake(ready, 1);
     }
 
     /// Runs `body` over `0..parts` on this thread and on any that join, and waits for them. It must
     /// not unwind.
     #[inline]
-    pub(super) fn share(&self, queue: &Q, parts: u64, body: &Body<'_>) -> Result<()> {
+    pub(super) fn run_parallel(&self, queue: &Q, parts: u64, body: &Body<'_>) -> Result<()> {
         let threads = parts.min(self.count as u64);
         if threads == 1 {
             return body(0..parts);
@@ -139,25 +140,25 @@ impl<Q: Runnable> Workers<Q> {
         let job = Job::new(body, parts, threads);
         let mut ready = self.ready.0.lock();
         ready.publish(queue, &job);
-        self.announce(ready, 1);
+        self.publish_and_wake(ready, 1);
         job.work(|| true);
         let mut ready = self.ready.0.lock();
         ready.withdraw(&job);
-        self.announce(ready, 0);
-        let alone = || job.helpers.load(Acquire) == 0;
-        if !alone() && !spin_until(alone) {
-            self.helper_left.wait_while(&mut self.ready.0.lock(), |_| !alone());
+        self.publish_and_wake(ready, 0);
+        let all_left = || job.joiners.load(Acquire) == 0;
+        if !all_left() && !spin_until(all_left) {
+            self.joiner_left.wait_while(&mut self.ready.0.lock(), |_| !all_left());
         }
         job.outcome()
     }
 
-    /// Works on this queue's current job if that has a slot free, and says whether it had.
+    /// Works on this queue's current job if that wants another thread, and says whether it did.
     pub(super) fn help(&self, queue: &Q) -> bool {
         let jobs = self.summary.0.load(Relaxed) & JOBS != 0;
         let Some(shared) = jobs.then(|| self.ready.0.lock().join(queue)).flatten() else {
             return false;
         };
-        // SAFETY: a job is alive while it has helpers.
+        // SAFETY: a job is alive while it has joiners.
         unsafe { &*shared.job }.work(|| true);
         self.leave(shared);
         true
@@ -166,9 +167,9 @@ impl<Q: Runnable> Workers<Q> {
     fn leave(&self, shared: SharedJob) {
         let ready = self.ready.0.lock();
         // SAFETY: the job is alive until this has been done, and is not touched afterwards.
-        unsafe { (*shared.job).helpers.fetch_sub(1, Release) };
+        unsafe { (*shared.job).joiners.fetch_sub(1, Release) };
         drop(ready);
-        self.helper_left.notify_all();
+        self.joiner_left.notify_all();
     }
 
     /// Whether a worker on something of this priority should let a listed queue run.
@@ -177,9 +178,9 @@ impl<Q: Runnable> Workers<Q> {
     }
 
     fn work(&self) {
-        affinity::stay_on(&self.cpus);
+        affinity::pin_thread_to(&self.cpus);
         // It counts as searching before it lets go of its work, or whoever waited for that work
-        // would call another worker for the next.
+        // would wake another worker for the next.
         let search = || self.searching.0.fetch_add(1, Relaxed);
         search();
         loop {
@@ -197,7 +198,7 @@ impl<Q: Runnable> Workers<Q> {
                     }
                 }
                 Taken::Job(shared) => {
-                    // SAFETY: a job is alive while it has helpers.
+                    // SAFETY: a job is alive while it has joiners.
                     unsafe { &*shared.job }.work(|| !self.is_needed_elsewhere(shared.priority));
                     search();
                     self.leave(shared);
@@ -207,36 +208,41 @@ impl<Q: Runnable> Workers<Q> {
     }
 
     fn find(&self) -> Taken<Q> {
-        let (mut last_news, mut jobs_seen) = (Instant::now(), 0);
+        let (mut last_work_seen, mut jobs_seen) = (Instant::now(), 0);
         let mut misses = 0u32;
         loop {
             let now = Instant::now();
             // One core is left to the thread that submits.
-            let stays = now - last_news < SPIN_TIME && self.searching.0.load(Relaxed) < self.count;
-            let news = self.summary.0.load(Relaxed) != 0;
-            if news || !stays {
+            let keeps_spinning =
+                now - last_work_seen < SPIN_TIME && self.searching.0.load(Relaxed) < self.count;
+            let has_work = self.summary.0.load(Relaxed) != 0;
+            if has_work || !keeps_spinning {
                 let mut ready = self.ready.0.lock();
                 // A job whose parts are all taken is no reason to stay awake.
                 let is_new = std::mem::replace(&mut jobs_seen, ready.jobs_published) != jobs_seen;
                 if is_new || ready.demand() > 0 {
-                    last_news = now;
+                    last_work_seen = now;
                 }
                 misses = if is_new { (misses + 1).min(32) } else { 0 };
-                let spare = self.searching.0.load(Relaxed) > 1 && !stays;
-                // A worker that another one stands in for has no reason to hurry.
-                if let Some(taken) = ready.take(self.count > 1 && (news || spare)) {
+                let is_redundant = self.searching.0.load(Relaxed) > 1 && !keeps_spinning;
+                // A redundant worker has no reason to hurry, since another one is searching.
+                if let Some(taken) = ready.take(self.count > 1 && (has_work || is_redundant)) {
                     self.searching.0.fetch_sub(1, Relaxed);
-                    // Each calls two more, so that many wake in a few steps.
+                    // Each wakes two more, so that many wake in a few steps.
                     let wanted = ready.demand().min(2);
-                    self.announce(ready, wanted);
+                    self.publish_and_wake(ready, wanted);
                     return taken;
                 }
                 self.summary.0.store(ready.summary(), Relaxed);
-                if spare || !stays && (last_news != now || self.count == 1) && ready.demand() == 0 {
+                if is_redundant
+                    || !keeps_spinning
+                        && (last_work_seen != now || self.count == 1)
+                        && ready.demand() == 0
+                {
                     self.searching.0.fetch_sub(1, Relaxed);
                     ready.sleeping += 1;
                     self.wakeup.wait(&mut ready);
-                    last_news = Instant::now();
+                    last_work_seen = Instant::now();
                     continue;
                 }
             }

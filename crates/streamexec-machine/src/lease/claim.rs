@@ -5,7 +5,8 @@ use std::time::SystemTime;
 
 use streamexec_core::DeviceIdentity;
 
-/// A hold on one device, or a request that waits. What is optional is unknown if its file is damaged.
+/// A hold on one device, or a request that waits. The optional fields are `None` if its file in the
+/// lease folder is damaged.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Claim {

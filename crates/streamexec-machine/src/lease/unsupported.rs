@@ -1,4 +1,4 @@
-//! What stands for the locks on other systems.
+//! The stub of `locks` for systems that have no leases.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,14 +8,14 @@ use streamexec_core::{DeviceIdentity, Error, ErrorKind, Result};
 use super::claim::Claim;
 use super::request::LeaseRequest;
 
-pub(super) enum Held {}
+pub(super) enum HeldLocks {}
 
 pub(super) fn acquire(
     _: &Path,
     _: &LeaseRequest,
     _: Duration,
     _: impl FnOnce(String) -> Error,
-) -> Result<(Vec<DeviceIdentity>, Held)> {
+) -> Result<(Vec<DeviceIdentity>, HeldLocks)> {
     Err(unsupported())
 }
 

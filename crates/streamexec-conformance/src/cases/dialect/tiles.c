@@ -1,5 +1,5 @@
 #define STREAMEXEC_DIALECT 2
-/* A tile's name may be a macro, and a prelude must bear macros with common names. */
+/* A tile's name may be a macro, and a prelude must tolerate macros with common names. */
 #define once first
 #define aligned 1
 #define x 2

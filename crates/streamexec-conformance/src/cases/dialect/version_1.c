@@ -5,7 +5,7 @@ KERNEL void reduce(const i32 *x, u32 width, i64 *whole, float *real) {
     FOR_MAX(i32, top, i, 0, width) top = MAX(top, row[i]);
     FOR_MAX(u32, wrapped, i, 0, width) wrapped = MAX(wrapped, (u32)row[i]);
     FOR_MAX(float, real_top, i, 0, width) real_top = MAX(real_top, row[i] * 0.5f);
-    /* Every member needs the earlier result here. */
+    /* Every thread needs the earlier result here. */
     FOR_SUM(float, below, i, 0, width) below += real_top - row[i] * 0.5f;
     ONCE {
         whole[GROUP_X * 3] = sum, whole[GROUP_X * 3 + 1] = top, whole[GROUP_X * 3 + 2] = wrapped;
@@ -16,11 +16,11 @@ KERNEL void reduce(const i32 *x, u32 width, i64 *whole, float *real) {
 CONSTANT u32 weights[4] = {1, 2, 3, 4};
 HELPER u32 weigh(SHARED const u32 *count, u32 bin) { return *count * weights[bin % 4]; }
 
-KERNEL void tally(const u8 *x, u64 n, u32 *bins, i32 *marks, float *halves) {
+KERNEL void tally(const u8 *x, u64 n, u32 *bins, i32 *results, float *halves) {
     SHARED __attribute__((aligned(16))) u32 own[16];
     FOR(bin, 0, 16) own[bin] = 0;
     FOR_ALL(i, n) ATOMIC_ADD(&own[x[i] % 16], 1);
-    /* Each member reads what another one wrote. */
+    /* Each thread reads what another one wrote. */
     FOR(bin, 0, 16) {
         SHARED u32 *mirrored = own + 15 - bin;
         struct { GLOBAL volatile u32 *to; } sum = {.to = bins + bin};
@@ -28,15 +28,15 @@ KERNEL void tally(const u8 *x, u64 n, u32 *bins, i32 *marks, float *halves) {
     }
     BARRIER();
     FOR_ALL(i, n) {
-        ATOMIC_MIN(&marks[0], x[i] - 300);
-        ATOMIC_MAX(&marks[1], x[i]);
-        ATOMIC_OR(&marks[2], 1 << x[i] % 20);
-        ATOMIC_AND(&marks[3], ~(1 << x[i] % 20));
-        ATOMIC_XOR(&marks[4], x[i]);
+        ATOMIC_MIN(&results[0], x[i] - 300);
+        ATOMIC_MAX(&results[1], x[i]);
+        ATOMIC_OR(&results[2], 1 << x[i] % 20);
+        ATOMIC_AND(&results[3], ~(1 << x[i] % 20));
+        ATOMIC_XOR(&results[4], x[i]);
         ATOMIC_ADD_F32(halves, 0.5f);
-        if (ATOMIC_CAS(&marks[5], 0, 9) == 0) ATOMIC_ADD(&marks[6], 1);
+        if (ATOMIC_CAS(&results[5], 0, 9) == 0) ATOMIC_ADD(&results[6], 1);
     }
-    ONCE if (ATOMIC_SWAP(&marks[7], 4) == 0) ATOMIC_ADD(&marks[6], 10);
+    ONCE if (ATOMIC_SWAP(&results[7], 4) == 0) ATOMIC_ADD(&results[6], 10);
 }
 
 KERNEL void widen(const f16 *a, const bf16 *b, float *x, float *y, u64 n) {

@@ -2,41 +2,43 @@
 
 use streamexec_core::{ErrorKind, Format, Grid, Kernel, Module, Result, Source};
 
-use crate::rig::{Checked, Rig, bytes, ensure, failed, if_declared, needs, refused, same};
+use crate::fixture::{
+    CaseResult, Fixture, bytes, ensure, failed, if_declared, needs, refused, same,
+};
 
-/// One member hides races, and seven make an uneven tree.
+/// Threads per group. One thread hides races, and seven make an uneven reduction tree.
 const MEMBERS: [u32; 3] = [1, 7, 64];
 
 /// Compiles one of the suite's own sources, or skips the case.
-pub(super) fn compile(rig: &Rig<'_>, source: Source) -> Checked<Result<Module>> {
-    needs(rig.executor.description().capabilities.loads(&Format::PORTABLE), "portable source")?;
+pub(super) fn compile(fixture: &Fixture<'_>, source: Source) -> CaseResult<Result<Module>> {
+    needs(fixture.executor.description().capabilities.loads(&Format::PORTABLE), "portable source")?;
     // SAFETY: the source is our own.
-    Ok(unsafe { rig.executor.compile(source) })
+    Ok(unsafe { fixture.executor.compile(source) })
 }
 
 pub(super) fn kernel_of(
-    rig: &Rig<'_>,
+    fixture: &Fixture<'_>,
     source: Source,
     name: &str,
     members: u32,
-) -> Checked<Kernel> {
-    let members = members.min(rig.executor.description().limits.max_members);
-    Ok(compile(rig, source.with_members(members))??.kernel(name)?)
+) -> CaseResult<Kernel> {
+    let members = members.min(fixture.executor.description().limits.max_members);
+    Ok(compile(fixture, source.with_members(members))??.kernel(name)?)
 }
 
-fn kernel(rig: &Rig<'_>, name: &str, members: u32) -> Checked<Kernel> {
-    kernel_in(1, rig, name, members)
+fn kernel(fixture: &Fixture<'_>, name: &str, members: u32) -> CaseResult<Kernel> {
+    kernel_in(1, fixture, name, members)
 }
 
-fn kernel_in(version: u32, rig: &Rig<'_>, name: &str, members: u32) -> Checked<Kernel> {
+fn kernel_in(version: u32, fixture: &Fixture<'_>, name: &str, members: u32) -> CaseResult<Kernel> {
     let source = Source::portable(include_str!("version_1.c"));
-    kernel_of(rig, source.with_define("STREAMEXEC_DIALECT", version), name, members)
+    kernel_of(fixture, source.with_define("STREAMEXEC_DIALECT", version), name, members)
 }
 
-pub fn reductions_agree_for_any_members(rig: &Rig<'_>) -> Checked {
-    let stream = rig.executor.stream()?;
+pub fn reductions_agree_for_any_members(fixture: &Fixture<'_>) -> CaseResult {
+    let stream = fixture.executor.stream()?;
     for members in MEMBERS {
-        let kernel = kernel(rig, "reduce", members)?;
+        let kernel = kernel(fixture, "reduce", members)?;
         for width in [0, 1, 5, 200] {
             // The first row is all negative, which a maximum that starts from zero would miss.
             let value = |(at, byte)| i32::from(byte) - if at < width { 300 } else { 100 };
@@ -71,8 +73,8 @@ pub fn reductions_agree_for_any_members(rig: &Rig<'_>) -> Checked {
     Ok(())
 }
 
-pub fn shared_arrays_and_atomics_agree_for_any_members(rig: &Rig<'_>) -> Checked {
-    let (stream, data) = (rig.executor.stream()?, bytes(1, 5003));
+pub fn shared_arrays_and_atomics_agree_for_any_members(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, data) = (fixture.executor.stream()?, bytes(1, 5003));
     let count =
         |bin: u32| data.iter().filter(|byte| u32::from(**byte % 16) == 15 - bin).count() as u32;
     let values = || data.iter().copied().map(i32::from);
@@ -80,10 +82,11 @@ pub fn shared_arrays_and_atomics_agree_for_any_members(rig: &Rig<'_>) -> Checked
     let (bits, parity) =
         values().fold((0, 0), |(bits, parity), x| (bits | 1 << (x % 20), parity ^ x));
     MEMBERS.into_iter().try_for_each(|members| {
-        let (kernel, x) = (kernel(rig, "tally", members)?, stream.upload(&data)?);
-        let (bins, marks) = (stream.zeros::<u32>(16)?, stream.upload(&[0, 0, 0, -1, 0, 0, 0, 0])?);
+        let (kernel, x) = (kernel(fixture, "tally", members)?, stream.upload(&data)?);
+        let (bins, results) =
+            (stream.zeros::<u32>(16)?, stream.upload(&[0, 0, 0, -1, 0, 0, 0, 0])?);
         let halves = stream.zeros::<f32>(1)?;
-        let args = (x.read(), x.len(), bins.write(), marks.write(), halves.write());
+        let args = (x.read(), x.len(), bins.write(), results.write(), halves.write());
         // SAFETY: the buffers are as long as the kernel takes them to be, and it shares by atomics.
         unsafe { stream.launch(&kernel, Grid::groups(9), args)? };
         let what = format!("with {members} members");
@@ -92,17 +95,21 @@ pub fn shared_arrays_and_atomics_agree_for_any_members(rig: &Rig<'_>) -> Checked
             &Vec::from_iter((0..16).map(|bin| count(bin) * (bin % 4 + 1))),
             &what,
         )?;
-        same(&stream.download(&marks)?, &[low, high, bits, !bits, parity, 9, 11, 4], &what)?;
+        same(&stream.download(&results)?, &[low, high, bits, !bits, parity, 9, 11, 4], &what)?;
         same(&stream.download(&halves)?, &[2501.5], &what)
     })
 }
 
-pub fn wide_atomics_agree_for_any_members(rig: &Rig<'_>) -> Checked {
-    let stream = rig.executor.stream()?;
-    if_declared(rig.executor.description().capabilities.atomics_64, "atomics_64", || {
+pub fn wide_atomics_agree_for_any_members(fixture: &Fixture<'_>) -> CaseResult {
+    let stream = fixture.executor.stream()?;
+    if_declared(fixture.executor.description().capabilities.atomics_64, "atomics_64", || {
         MEMBERS.into_iter().try_for_each(|members| {
-            let kernel =
-                kernel_of(rig, Source::portable(include_str!("wide_atomics.c")), "count", members)?;
+            let kernel = kernel_of(
+                fixture,
+                Source::portable(include_str!("wide_atomics.c")),
+                "count",
+                members,
+            )?;
             let total = stream.zeros::<u64>(1)?;
             // SAFETY: the kernel updates one element, by atomics.
             unsafe { stream.launch(&kernel, Grid::groups(9), (total.write(), 1001u64))? };
@@ -138,12 +145,12 @@ fn roundings(fraction_bits: i32) -> (Vec<f32>, Vec<u16>) {
     around.chain([(f32::INFINITY, infinity), (f32::MIN, infinity | 0x8000), (f32::NAN, 0)]).unzip()
 }
 
-pub fn half_floats_convert_exactly(rig: &Rig<'_>) -> Checked {
-    check_half_floats(rig, 1)
+pub fn half_floats_convert_exactly(fixture: &Fixture<'_>) -> CaseResult {
+    check_half_floats(fixture, 1)
 }
 
-pub(super) fn check_half_floats(rig: &Rig<'_>, version: u32) -> Checked {
-    let (narrow, stream) = (kernel_in(version, rig, "narrow", 64)?, rig.executor.stream()?);
+pub(super) fn check_half_floats(fixture: &Fixture<'_>, version: u32) -> CaseResult {
+    let (narrow, stream) = (kernel_in(version, fixture, "narrow", 64)?, fixture.executor.stream()?);
     let (widen, formats) =
         (narrow.module().kernel("widen")?, [10, 7].map(|bits| (bits, roundings(bits))));
     let (x, y) = (stream.upload(&formats[0].1.0)?, stream.upload(&formats[1].1.0)?);
@@ -176,15 +183,15 @@ fn bits_of_infinity(fraction_bits: i32) -> u16 {
     0x7fff & !((1 << fraction_bits) - 1)
 }
 
-pub fn maths_functions_are_accurate(rig: &Rig<'_>) -> Checked {
-    check_maths(rig, 1)
+pub fn maths_functions_are_accurate(fixture: &Fixture<'_>) -> CaseResult {
+    check_maths(fixture, 1)
 }
 
 /// A name, its bound in units in the last place, and its exact value. The bounds are those of
 /// OpenCL's full profile.
 pub(super) type Function = (&'static str, f64, fn(f64) -> f64);
 
-pub(super) fn check_maths(rig: &Rig<'_>, version: u32) -> Checked {
+pub(super) fn check_maths(fixture: &Fixture<'_>, version: u32) -> CaseResult {
     let functions: [Function; 13] = [
         ("expf", 3.0, f64::exp),
         ("tanhf", 5.0, f64::tanh),
@@ -200,23 +207,23 @@ pub(super) fn check_maths(rig: &Rig<'_>, version: u32) -> Checked {
         ("fminf", 0.0, |x| x.min(1.0)),
         ("fmaxf", 0.0, |x| x.max(1.0)),
     ];
-    let last = check_accuracy(rig, &kernel_in(version, rig, "maths", 64)?, &functions)?;
+    let last = check_accuracy(fixture, &kernel_in(version, fixture, "maths", 64)?, &functions)?;
     ensure((last - 0.520_499_9).abs() < 1e-6, "erff(0.5) is 0.5205")
 }
 
 /// The kernel writes a row of results for each function. This gives the element after those.
 pub(super) fn check_accuracy(
-    rig: &Rig<'_>,
+    fixture: &Fixture<'_>,
     kernel: &Kernel,
     functions: &[Function],
-) -> Checked<f32> {
+) -> CaseResult<f32> {
     let steps = (-500..500).flat_map(|step| [step as f32 * 0.2113, step as f32 * 0.003_07]);
     let ties = (-6..7).map(|step| step as f32 / 2.0).chain([0.499_999_97, 8_388_609.0]);
     let inputs: Vec<f32> = steps
         .chain(ties)
         .chain([1e-20, 88.72, 1e5, f32::INFINITY, f32::NEG_INFINITY, f32::NAN])
         .collect();
-    let (stream, n) = (rig.executor.stream()?, inputs.len());
+    let (stream, n) = (fixture.executor.stream()?, inputs.len());
     let (x, y) = (stream.upload(&inputs)?, stream.zeros::<f32>(functions.len() * n + 1)?);
     // SAFETY: the kernel reads `n` elements, and writes no more than those rows and one more.
     unsafe { stream.launch(kernel, Grid::cover(n), (x.read(), y.write(), n))? };
@@ -237,15 +244,15 @@ pub(super) fn check_accuracy(
     Ok(results[functions.len() * n])
 }
 
-pub fn names_and_defines_are_the_users_own(rig: &Rig<'_>) -> Checked {
+pub fn names_and_defines_are_the_users_own(fixture: &Fixture<'_>) -> CaseResult {
     let text = "\u{feff}HELPER u32 getpid(u32 new) { return new + 1; }\r\n\
         KERNEL void sync(T *x) { ONCE x[0] = getpid(VALUE); }\r\n\
         KERNEL void min(T *x) { ONCE x[1] = 5; } // größe\r\n\
         #if 0\r\nKERNEL void absent(void) {}\r\n#endif";
-    let stream = rig.executor.stream()?;
+    let stream = fixture.executor.stream()?;
     [20, 30].into_iter().try_for_each(|value| {
         let source = Source::portable(text).with_name("a \"b\"\\\n.c").with_define("T", "u32");
-        let module = compile(rig, source.with_define("VALUE", format!("{value} + 1")))??;
+        let module = compile(fixture, source.with_define("VALUE", format!("{value} + 1")))??;
         same(module.kernel_names(), &["min".into(), "sync".into()], "the kernels' names")?;
         let x = stream.zeros::<u32>(2)?;
         for name in module.kernel_names() {
@@ -256,17 +263,18 @@ pub fn names_and_defines_are_the_users_own(rig: &Rig<'_>) -> Checked {
     })
 }
 
-pub fn a_compile_error_has_the_users_line(rig: &Rig<'_>) -> Checked {
+pub fn a_compile_error_has_the_users_line(fixture: &Fixture<'_>) -> CaseResult {
     let text =
         "// one\nKERNEL void\nk(float *x,\n  u32 n)\n{\n  FOR_ALL(i, n)\n    x[i] = missing;\n}";
-    let compiled = compile(rig, Source::portable(text).with_name("mine.c").with_define("A", 1))?;
+    let compiled =
+        compile(fixture, Source::portable(text).with_name("mine.c").with_define("A", 1))?;
     let log = compiled.as_ref().err().and_then(|error| error.log()).unwrap_or_default().to_owned();
     refused(compiled, ErrorKind::Compile, "missing")?;
     let has_line = log.contains("mine.c:7:") || log.contains("mine.c(7)");
     ensure(has_line, &format!("the log names line 7 of mine.c: {log}"))
 }
 
-pub fn misplaced_constructs_do_not_compile(rig: &Rig<'_>) -> Checked {
+pub fn misplaced_constructs_do_not_compile(fixture: &Fixture<'_>) -> CaseResult {
     for (body, words) in [
         ("FOR(i, 0, 2) FOR(j, 0, 2) x[i] = j;", "FOR_cannot_be_inside"),
         ("ONCE { FOR_SUM(u32, sum, i, 0, 2) sum += i; }", "FOR_cannot_be_inside"),
@@ -278,7 +286,7 @@ pub fn misplaced_constructs_do_not_compile(rig: &Rig<'_>) -> Checked {
         ("ATOMIC_ADD(x, 1);", "an_atomic_must_be_inside"),
     ] {
         let source = Source::portable(format!("KERNEL void k(u32 *x) {{ {body} }}"));
-        refused(compile(rig, source)?, ErrorKind::Compile, words)?;
+        refused(compile(fixture, source)?, ErrorKind::Compile, words)?;
     }
     Ok(())
 }

@@ -3,27 +3,27 @@
 use streamexec_core::{ErrorKind, Grid, Kernel, Source};
 
 use super::version_1::{self, Function, compile, kernel_of};
-use crate::rig::{Checked, Rig, bytes, refused, same};
+use crate::fixture::{CaseResult, Fixture, bytes, refused, same};
 
-/// One team of one member, one of an odd size, two warps, and as many as a GPU usually has.
+/// One team of one thread, one of an odd size, two warps, and as many as a GPU usually has.
 const MEMBERS: [u32; 4] = [1, 7, 64, 256];
 
-fn kernel(rig: &Rig<'_>, name: &str, members: u32) -> Checked<Kernel> {
-    kernel_of(rig, Source::portable(include_str!("version_2.c")), name, members)
+fn kernel(fixture: &Fixture<'_>, name: &str, members: u32) -> CaseResult<Kernel> {
+    kernel_of(fixture, Source::portable(include_str!("version_2.c")), name, members)
 }
 
-pub fn teams_agree_for_any_members(rig: &Rig<'_>) -> Checked {
-    let stream = rig.executor.stream()?;
+pub fn teams_agree_for_any_members(fixture: &Fixture<'_>) -> CaseResult {
+    let stream = fixture.executor.stream()?;
     for members in MEMBERS {
-        let kernel = kernel(rig, "teams", members)?;
+        let kernel = kernel(fixture, "teams", members)?;
         for width in [1, 5, 70] {
             let data =
                 Vec::from_iter(bytes(1, 22 * width).into_iter().map(|it| i32::from(it) - 300));
             let (x, scratch) = (stream.upload(&data)?, stream.zeros::<i32>(data.len())?);
             let (out, totals) = (stream.zeros::<i64>(88)?, stream.zeros::<i64>(2)?);
-            let turns = stream.zeros::<u32>(1)?;
+            let iterations = stream.zeros::<u32>(1)?;
             let args =
-                (x.read(), width, scratch.write(), out.write(), totals.write(), turns.write());
+                (x.read(), width, scratch.write(), out.write(), totals.write(), iterations.write());
             // SAFETY: each of two groups has 11 rows, and its own results.
             unsafe { stream.launch(&kernel, Grid::groups(2), args)? };
 
@@ -43,16 +43,16 @@ pub fn teams_agree_for_any_members(rig: &Rig<'_>) -> Checked {
             same(&stream.download(&out)?, &expected, &what)?;
             let expected = Vec::from_iter(data.chunks(11 * width).map(|rows| sum(rows) + 11));
             same(&stream.download(&totals)?, &expected, &what)?;
-            same(&stream.download(&turns)?, &[18 * width as u32], &what)?;
+            same(&stream.download(&iterations)?, &[18 * width as u32], &what)?;
         }
     }
     Ok(())
 }
 
-pub fn argmax_takes_the_first_of_equals_and_any_nan(rig: &Rig<'_>) -> Checked {
+pub fn argmax_takes_the_first_of_equals_and_any_nan(fixture: &Fixture<'_>) -> CaseResult {
     let (low, nan) = (f32::NEG_INFINITY, f32::NAN);
     let rows = [[-1.0, -0.0, 0.0], [low, low, low], [f32::INFINITY, -nan, nan], [-3.0, -2.5, -2.5]];
-    let (kernel, stream) = (kernel(rig, "argmax", 64)?, rig.executor.stream()?);
+    let (kernel, stream) = (kernel(fixture, "argmax", 64)?, fixture.executor.stream()?);
     let (x, index, value) =
         (stream.upload(rows.as_flattened())?, stream.zeros::<u32>(4)?, stream.zeros::<f32>(4)?);
     // SAFETY: each of four groups reads a row of three, and writes its own results.
@@ -64,7 +64,7 @@ pub fn argmax_takes_the_first_of_equals_and_any_nan(rig: &Rig<'_>) -> Checked {
     same(&values, &["0", "-inf", "NaN", "-2.5"].map(String::from), "the values")
 }
 
-/// What one lane of one turn of the kernel `lanes` adds to each sum.
+/// What one lane of one iteration of the kernel `lanes` adds to each sum.
 fn lane_terms(data: &[u8], floats: &[f32], at: usize, lane: usize) -> [f32; 9] {
     let word = |start: usize| u32::from_le_bytes([0, 1, 2, 3].map(|byte| data[start + byte]));
     let [a, b, c] = [33, 34, 36].map(|step| word(at * step + 4 * lane));
@@ -93,8 +93,8 @@ fn lane_terms(data: &[u8], floats: &[f32], at: usize, lane: usize) -> [f32; 9] {
     ]
 }
 
-pub fn lanes_agree_for_any_members(rig: &Rig<'_>) -> Checked {
-    let (stream, mut data) = (rig.executor.stream()?, bytes(1, 1536));
+pub fn lanes_agree_for_any_members(fixture: &Fixture<'_>) -> CaseResult {
+    let (stream, mut data) = (fixture.executor.stream()?, bytes(1, 1536));
     // The extremes of a signed byte, whose products overflow some instructions.
     data[..20].fill(0x80);
     data[20..32].fill(0x7f);
@@ -104,49 +104,50 @@ pub fn lanes_agree_for_any_members(rig: &Rig<'_>) -> Checked {
             .map(|byte| f32::from(*byte) - 128.5)
             .map(|it| it + 0.5f32.copysign(it)),
     );
-    let brains = Vec::from_iter(floats.iter().map(|it| (it.to_bits() >> 16) as u16));
+    let bf16s = Vec::from_iter(floats.iter().map(|it| (it.to_bits() >> 16) as u16));
     let as_half =
         |bits: u32| (bits >> 16 & 0x8000 | (((bits & 0x7fff_ffff) >> 13) - (112 << 10))) as u16;
     let halves = Vec::from_iter(floats.iter().map(|it| as_half(it.to_bits())));
     let (raw, x) = (stream.upload(&data)?, stream.upload(&floats)?);
     let (shorts, words) = (raw.cast::<u16>()?, raw.cast::<u32>()?);
-    let (halves, brains, out) =
-        (stream.upload(&halves)?, stream.upload(&brains)?, stream.alloc::<f32>(36)?);
+    let (halves, bf16s, out) =
+        (stream.upload(&halves)?, stream.upload(&bf16s)?, stream.alloc::<f32>(36)?);
     for members in MEMBERS {
-        let kernel = kernel(rig, "lanes", members)?;
-        for turns in [1, 6, 41] {
+        let kernel = kernel(fixture, "lanes", members)?;
+        for iterations in [1, 6, 41] {
             let args = (
                 raw.read(),
                 shorts.read(),
                 words.read(),
                 x.read(),
                 halves.read(),
-                brains.read(),
-                turns,
+                bf16s.read(),
+                iterations,
                 out.write(),
             );
-            // SAFETY: the inputs are long enough for 41 turns, and there are four rows of results.
+            // SAFETY: the inputs are long enough for 41 iterations, and there are four rows of
+            // results.
             unsafe { stream.launch(&kernel, Grid::groups(1), args)? };
             let sum = |place: usize| {
-                let lanes = place / 9 * 8..turns * 8;
+                let lanes = place / 9 * 8..iterations * 8;
                 lanes
                     .map(|lane| lane_terms(&data, &floats, lane / 8, lane % 8)[place % 9])
                     .sum::<f32>()
             };
-            let what = format!("sums of {turns} turns with {members} members");
+            let what = format!("sums of {iterations} turns with {members} members");
             same(&stream.download(&out)?, &Vec::from_iter((0..36).map(sum)), &what)?;
         }
     }
     Ok(())
 }
 
-pub fn tiles_agree_for_any_members(rig: &Rig<'_>) -> Checked {
-    let stream = rig.executor.stream()?;
+pub fn tiles_agree_for_any_members(fixture: &Fixture<'_>) -> CaseResult {
+    let stream = fixture.executor.stream()?;
     for (members, [rows, columns]) in
         MEMBERS.into_iter().zip([[32, 48], [16, 32], [48, 16], [32, 64]])
     {
         let source = Source::portable(include_str!("tiles.c")).with_define("ROWS", rows);
-        let kernel = kernel_of(rig, source.with_define("COLUMNS", columns), "tiles", members)?;
+        let kernel = kernel_of(fixture, source.with_define("COLUMNS", columns), "tiles", members)?;
         for k in [0, 1, 67] {
             let a = Vec::from_iter(bytes(1, rows * k).into_iter().map(|byte| byte as i8 / 8));
             let b = Vec::from_iter(
@@ -174,11 +175,11 @@ pub fn tiles_agree_for_any_members(rig: &Rig<'_>) -> Checked {
     Ok(())
 }
 
-pub fn the_first_versions_functions_keep_their_results(rig: &Rig<'_>) -> Checked {
-    version_1::check_half_floats(rig, 2).and_then(|()| version_1::check_maths(rig, 2))
+pub fn the_first_versions_functions_keep_their_results(fixture: &Fixture<'_>) -> CaseResult {
+    version_1::check_half_floats(fixture, 2).and_then(|()| version_1::check_maths(fixture, 2))
 }
 
-pub fn more_maths_functions_are_accurate(rig: &Rig<'_>) -> Checked {
+pub fn more_maths_functions_are_accurate(fixture: &Fixture<'_>) -> CaseResult {
     let functions: [Function; 13] = [
         ("roundf", 0.0, f64::round),
         ("truncf", 0.0, f64::trunc),
@@ -194,23 +195,23 @@ pub fn more_maths_functions_are_accurate(rig: &Rig<'_>) -> Checked {
         ("powf of -2", 16.0, |x| (-2f64).powf(x)),
         ("powf with -0.5", 16.0, |x| x.powf(-0.5)),
     ];
-    version_1::check_accuracy(rig, &kernel(rig, "more_maths", 64)?, &functions).map(drop)
+    version_1::check_accuracy(fixture, &kernel(fixture, "more_maths", 64)?, &functions).map(drop)
 }
 
-pub fn the_first_version_keeps_its_names(rig: &Rig<'_>) -> Checked {
+pub fn the_first_version_keeps_its_names(fixture: &Fixture<'_>) -> CaseResult {
     let text = "#define FOR_TEAMS(i) for (int i = 0; i < 3; i++)\n\
         typedef u32 f32x8;\n\
         HELPER f32x8 dot_i8(u32 LANE) { return LANE + STREAMEXEC_DIALECT; }\n\
         KERNEL void k(u32 *x) { ONCE FOR_TEAMS(UNROLL) { if (UNROLL == 2) break; x[UNROLL] = dot_i8(UNROLL); } }";
     let (kernel, stream) =
-        (kernel_of(rig, Source::portable(text), "k", 64)?, rig.executor.stream()?);
+        (kernel_of(fixture, Source::portable(text), "k", 64)?, fixture.executor.stream()?);
     let x = stream.zeros::<u32>(3)?;
     // SAFETY: it writes two elements.
     unsafe { stream.launch(&kernel, Grid::groups(1), (x.write(),))? };
     same(&stream.download(&x)?, &[1, 2, 0], "what the kernel wrote")
 }
 
-pub fn misused_teams_lanes_and_tiles_do_not_compile(rig: &Rig<'_>) -> Checked {
+pub fn misused_teams_lanes_and_tiles_do_not_compile(fixture: &Fixture<'_>) -> CaseResult {
     for (body, words) in [
         ("FOR_TEAMS(a, 0, 2) FOR_TEAMS(b, 0, 2) {}", "FOR_TEAMS_cannot_be_inside"),
         ("FOR_TEAMS(a, 0, 2) ATOMIC_ADD_F32(x + a, 1);", "an_atomic_must_be_inside"),
@@ -237,11 +238,11 @@ pub fn misused_teams_lanes_and_tiles_do_not_compile(rig: &Rig<'_>) -> Checked {
     ] {
         let source = Source::portable(format!("KERNEL void k(float *x) {{ {body} }}"));
         refused(
-            compile(rig, source.with_define("STREAMEXEC_DIALECT", 2))?,
+            compile(fixture, source.with_define("STREAMEXEC_DIALECT", 2))?,
             ErrorKind::Compile,
             words,
         )?;
     }
     let unasked = Source::portable("KERNEL void k(float *x) { FOR_TEAMS(a, 0, 2) ONCE x[a] = 1; }");
-    refused(compile(rig, unasked)?, ErrorKind::Compile, "#define STREAMEXEC_DIALECT 2")
+    refused(compile(fixture, unasked)?, ErrorKind::Compile, "#define STREAMEXEC_DIALECT 2")
 }

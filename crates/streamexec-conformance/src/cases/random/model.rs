@@ -5,52 +5,52 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use streamexec_core::{Buffer, ErrorKind, Executor, Kernel, Result, Stream};
 
-use crate::rig::{CAUSE, Checked, Stop, failed, refused, same};
+use crate::fixture::{CAUSE, CaseResult, Stop, failed, refused, same};
 
 const MISMATCH: &str = "the device and the model";
 
-pub(super) struct Lane {
+pub(super) struct ModelStream {
     pub stream: Stream,
     pub failed: bool,
     /// The commands of the current step.
     pub commands: u64,
 }
 
-pub(super) struct Store {
+pub(super) struct ModelBuffer {
     pub buffer: Buffer<u32>,
-    /// `None` where failed or skipped work should have written.
+    /// `None` for a poisoned element: one that failed or skipped work should have written.
     pub model: Vec<Option<u32>>,
 }
 
 /// One device's streams and buffers.
-pub(super) struct Site {
+pub(super) struct ModelDevice {
     pub executor: Executor,
-    pub lanes: Vec<Mutex<Lane>>,
-    pub stores: Vec<Mutex<Store>>,
+    pub streams: Vec<Mutex<ModelStream>>,
+    pub buffers: Vec<Mutex<ModelBuffer>>,
     pub mix: Option<Kernel>,
 }
 
-impl Site {
-    /// Checks every stream, and every run of good or spoilt elements.
-    pub fn audit(&self, all: &[Self]) -> Checked {
-        for lane in &self.lanes {
-            let lane = lane.lock();
-            despite_loss(
+impl ModelDevice {
+    /// Checks every stream, and every run of good or poisoned elements.
+    pub fn verify(&self, all: &[Self]) -> CaseResult {
+        for modelled in &self.streams {
+            let modelled = modelled.lock();
+            allow_errors_if_lost(
                 all,
-                agree(
-                    lane.stream.synchronize().map(|()| Vec::new()),
-                    (!lane.failed).then(Vec::new),
+                check_read(
+                    modelled.stream.synchronize().map(|()| Vec::new()),
+                    (!modelled.failed).then(Vec::new),
                 ),
             )?;
         }
-        self.stores.iter().try_for_each(|store| {
-            let (store, mut start) = (store.lock(), 0);
-            store.model.chunk_by(|a, b| a.is_some() == b.is_some()).try_for_each(|run| {
+        self.buffers.iter().try_for_each(|entry| {
+            let (entry, mut start) = (entry.lock(), 0);
+            entry.model.chunk_by(|a, b| a.is_some() == b.is_some()).try_for_each(|run| {
                 start += run.len();
-                let mapped = store.buffer.view(start - run.len()..start)?.map();
-                despite_loss(
+                let mapped = entry.buffer.view(start - run.len()..start)?.map();
+                allow_errors_if_lost(
                     all,
-                    agree(mapped.map(|guard| guard.to_vec()), run.iter().copied().collect()),
+                    check_read(mapped.map(|guard| guard.to_vec()), run.iter().copied().collect()),
                 )
             })
         })
@@ -58,7 +58,7 @@ impl Site {
 }
 
 #[track_caller]
-pub(super) fn agree(found: Result<Vec<u32>>, expected: Option<Vec<u32>>) -> Checked {
+pub(super) fn check_read(found: Result<Vec<u32>>, expected: Option<Vec<u32>>) -> CaseResult {
     match expected {
         Some(expected) => same(&found?, &expected, MISMATCH),
         None if found.is_ok() => Err(failed(format_args!("{MISMATCH}: spoilt elements were read"))),
@@ -66,10 +66,10 @@ pub(super) fn agree(found: Result<Vec<u32>>, expected: Option<Vec<u32>>) -> Chec
     }
 }
 
-impl Lane {
+impl ModelStream {
     /// A command that does not wait may tell of its stream's failure, or may not know of it yet.
     #[track_caller]
-    pub fn accept(&mut self, result: Result<()>) -> Checked {
+    pub fn accept(&mut self, result: Result<()>) -> CaseResult {
         self.commands += 1;
         match result {
             Err(_) if self.failed => refused(result, ErrorKind::Failed, CAUSE),
@@ -78,14 +78,14 @@ impl Lane {
         }
     }
 
-    /// Models a command that writes `values`, which are `None` if it read spoilt elements.
+    /// Models a command that writes `values`, which are `None` if it read poisoned elements.
     #[track_caller]
     pub fn write(
         &mut self,
         result: Result<()>,
         target: &mut [Option<u32>],
         values: Option<Vec<u32>>,
-    ) -> Checked {
+    ) -> CaseResult {
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Lost) {
             // It was refused or skipped, so a later read gives the old values or an error.
             return self.accept(result);
@@ -99,7 +99,7 @@ impl Lane {
     }
 }
 
-impl Store {
+impl ModelBuffer {
     pub fn read(&self, range: Range<usize>) -> Option<Vec<u32>> {
         self.model[range].iter().copied().collect()
     }
@@ -107,8 +107,8 @@ impl Store {
 
 /// Once a device is lost any call may fail, but none may give wrong values. So the round goes on,
 /// and the loss is reported at its end.
-pub(super) fn despite_loss(sites: &[Site], checked: Checked) -> Checked {
-    let is_lost = || sites.iter().any(|site| site.executor.check().is_err());
+pub(super) fn allow_errors_if_lost(devices: &[ModelDevice], checked: CaseResult) -> CaseResult {
+    let is_lost = || devices.iter().any(|device| device.executor.check().is_err());
     match checked {
         Err(Stop::Failed(why)) if !why.starts_with(MISMATCH) && is_lost() => Ok(()),
         other => other,

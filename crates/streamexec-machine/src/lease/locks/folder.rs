@@ -28,7 +28,7 @@ fn descriptors() -> Descriptors {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn watch_forks() {
+fn register_fork_handlers() {
     extern "C" fn before() {
         _ = FORKING.try_with(|lock| lock.set(Some(descriptors())));
     }
@@ -37,31 +37,33 @@ fn watch_forks() {
     }
     extern "C" fn in_child() {
         if let Ok(Some(mut open)) = FORKING.try_with(Cell::take) {
-            // SAFETY: each is an `Unshared`'s, which in this process neither uses nor closes it.
+            // SAFETY: each belongs to a `CloseOnFork`, which in this process neither uses nor
+            // closes it.
             open.iter().for_each(|descriptor| _ = unsafe { libc::close(*descriptor) });
             std::mem::forget(std::mem::take(&mut *open));
         }
     }
-    static WATCHING: Once = Once::new();
+    static REGISTERED: Once = Once::new();
     // SAFETY: in the child the handler only closes descriptors and releases its own lock.
-    WATCHING.call_once(|| unsafe {
+    REGISTERED.call_once(|| unsafe {
         libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child));
     });
 }
 
-pub(super) struct Unshared<T: AsRawFd> {
+/// A descriptor that is closed in a forked child.
+pub(super) struct CloseOnFork<T: AsRawFd> {
     owner: ManuallyDrop<T>,
     process: u32,
 }
 
-pub(super) fn open(path: &Path) -> io::Result<Unshared<File>> {
+pub(super) fn open(path: &Path) -> io::Result<CloseOnFork<File>> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Unshared::new(|| Ok(rustix::fs::open(path, flags, Mode::empty())?.into()))
+    CloseOnFork::new(|| Ok(rustix::fs::open(path, flags, Mode::empty())?.into()))
 }
 
-impl<T: AsRawFd> Unshared<T> {
+impl<T: AsRawFd> CloseOnFork<T> {
     pub fn new(make: impl FnOnce() -> io::Result<T>) -> io::Result<Self> {
-        watch_forks();
+        register_fork_handlers();
         let mut open = descriptors();
         let owner = make()?;
         open.insert(owner.as_raw_fd());
@@ -86,7 +88,7 @@ pub(super) fn make_shared(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-impl<T: AsRawFd> Deref for Unshared<T> {
+impl<T: AsRawFd> Deref for CloseOnFork<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -94,7 +96,7 @@ impl<T: AsRawFd> Deref for Unshared<T> {
     }
 }
 
-impl<T: AsRawFd> Drop for Unshared<T> {
+impl<T: AsRawFd> Drop for CloseOnFork<T> {
     fn drop(&mut self) {
         if self.is_own() {
             let mut open = descriptors();

@@ -1,4 +1,4 @@
-//! What cases are written with.
+//! The device under test, and the assertions and tools that cases share.
 
 use std::fmt::Debug;
 use std::sync::{OnceLock, mpsc};
@@ -6,7 +6,7 @@ use std::thread;
 
 use streamexec_core::{Error, ErrorKind, Executor, Platform, Source, Stream};
 
-use crate::ballast::Size;
+use crate::busy_work::Size;
 
 /// Why a case ended early.
 pub(crate) enum Stop {
@@ -14,7 +14,7 @@ pub(crate) enum Stop {
     Skipped(String),
 }
 
-pub(crate) type Checked<T = ()> = Result<T, Stop>;
+pub(crate) type CaseResult<T = ()> = Result<T, Stop>;
 
 impl From<Error> for Stop {
     #[track_caller]
@@ -31,12 +31,12 @@ pub(crate) fn failed(why: impl std::fmt::Display) -> Stop {
 }
 
 #[track_caller]
-pub(crate) fn ensure(holds: bool, promise: &str) -> Checked {
+pub(crate) fn ensure(holds: bool, promise: &str) -> CaseResult {
     if holds { Ok(()) } else { Err(failed(format_args!("it is not so that {promise}"))) }
 }
 
 #[track_caller]
-pub(crate) fn same<T: PartialEq + Debug>(found: &[T], expected: &[T], what: &str) -> Checked {
+pub(crate) fn same<T: PartialEq + Debug>(found: &[T], expected: &[T], what: &str) -> CaseResult {
     match found.iter().zip(expected).position(|(found, expected)| found != expected) {
         Some(at) => Err(failed(format_args!(
             "{what}: element {at} is {:?}, not {:?}",
@@ -48,7 +48,7 @@ pub(crate) fn same<T: PartialEq + Debug>(found: &[T], expected: &[T], what: &str
 
 /// Expects an error of this kind whose message has `words` in it.
 #[track_caller]
-pub(crate) fn refused<T>(result: Result<T, Error>, kind: ErrorKind, words: &str) -> Checked {
+pub(crate) fn refused<T>(result: Result<T, Error>, kind: ErrorKind, words: &str) -> CaseResult {
     match result {
         Err(error) if error.kind() == kind && error.to_string().contains(words) => Ok(()),
         Err(error) => Err(failed(format_args!("expected {kind:?} with {words:?}, got {error:?}"))),
@@ -56,7 +56,7 @@ pub(crate) fn refused<T>(result: Result<T, Error>, kind: ErrorKind, words: &str)
     }
 }
 
-pub(crate) fn needs(declared: bool, capability: &str) -> Checked {
+pub(crate) fn needs(declared: bool, capability: &str) -> CaseResult {
     let skipped = || Stop::Skipped(format!("the device does not declare {capability}"));
     declared.then_some(()).ok_or_else(skipped)
 }
@@ -66,33 +66,34 @@ pub(crate) fn needs(declared: bool, capability: &str) -> Checked {
 pub(crate) fn if_declared(
     declared: bool,
     capability: &str,
-    case: impl FnOnce() -> Checked,
-) -> Checked {
+    case: impl FnOnce() -> CaseResult,
+) -> CaseResult {
     case().or_else(|stop| needs(declared, capability).and(Err(stop)))
 }
 
 /// The device under test. Each case has a platform of its own, so no case disturbs another.
-pub(crate) struct Rig<'a> {
+pub(crate) struct Fixture<'a> {
     pub platform: Platform,
     pub executor: Executor,
     /// The backend's own form of the suite's kernels.
     pub kernels: Option<&'a Source>,
-    /// The size of its ballast, once that has been measured.
-    pub ballast: OnceLock<Size>,
-    /// Makes another instance of the platform, and opens the device this many places on.
+    /// The size of its `BusyWork`, once that has been measured.
+    pub busy_work: OnceLock<Size>,
+    /// Makes another instance of the platform, and opens the device whose ordinal is this much
+    /// higher, wrapping around.
     pub open: &'a (dyn Fn(usize) -> Result<(Platform, Executor), Error> + Sync),
 }
 
-impl Rig<'_> {
-    pub fn streams<const N: usize>(&self) -> Checked<[Stream; N]> {
+impl Fixture<'_> {
+    pub fn streams<const N: usize>(&self) -> CaseResult<[Stream; N]> {
         let streams: Vec<Stream> =
             (0..N).map(|_| self.executor.stream()).collect::<Result<_, _>>()?;
         Ok(std::array::from_fn(|index| streams[index].clone()))
     }
 
-    /// Another context: on the next device if there is one, or else on the same device. It is of
-    /// this instance of the platform if the device declares that it can wait for those.
-    pub fn neighbour(&self) -> Checked<Executor> {
+    /// Another context: on the next device if there is one, or else on the same device. It is on
+    /// this instance of the platform if the device declares `cross_device_waits`.
+    pub fn other_context(&self) -> CaseResult<Executor> {
         let next = (self.executor.ordinal() + 1) % self.platform.devices()?.len();
         if self.executor.description().capabilities.cross_device_waits
             && next != self.executor.ordinal()
@@ -120,16 +121,16 @@ pub(crate) struct Gate(#[expect(dead_code, reason = "its drop opens the gate")] 
 pub(crate) const CAUSE: &str = "injected failure";
 
 impl Gate {
-    pub fn new(stream: &Stream) -> Checked<Self> {
+    pub fn new(stream: &Stream) -> CaseResult<Self> {
         Self::ending_in(stream, Ok(()))
     }
 
     /// The stream fails when the gate opens.
-    pub fn failing(stream: &Stream) -> Checked<Self> {
+    pub fn failing(stream: &Stream) -> CaseResult<Self> {
         Self::ending_in(stream, Err(CAUSE))
     }
 
-    fn ending_in(stream: &Stream, end: Result<(), &'static str>) -> Checked<Self> {
+    fn ending_in(stream: &Stream, end: Result<(), &'static str>) -> CaseResult<Self> {
         let (gate, opened) = mpsc::channel();
         stream.callback(move || {
             _ = opened.recv();
@@ -140,13 +141,13 @@ impl Gate {
 }
 
 /// Runs `work` on several threads at once, each with its number.
-pub(crate) fn on_threads(count: usize, work: impl Fn(usize) -> Checked + Sync) -> Checked {
+pub(crate) fn on_threads(count: usize, work: impl Fn(usize) -> CaseResult + Sync) -> CaseResult {
     thread::scope(|scope| {
         let start = |number| {
             let work = &work;
             thread::Builder::new().spawn_scoped(scope, move || work(number)).map_err(failed)
         };
-        let threads: Vec<_> = (0..count).map(start).collect::<Checked<_>>()?;
+        let threads: Vec<_> = (0..count).map(start).collect::<CaseResult<_>>()?;
         let ends: Vec<_> = threads.into_iter().map(|thread| thread.join()).collect();
         ends.into_iter()
             .try_for_each(|end| end.unwrap_or_else(|_| Err(failed("a thread panicked"))))

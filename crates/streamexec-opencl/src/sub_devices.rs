@@ -10,20 +10,22 @@ use parking_lot::Mutex;
 use streamexec_core::bytemuck::pod_collect_to_vec;
 use streamexec_core::{DeviceDescription, DeviceIdentity, Error, ErrorKind, Partition, Result};
 
-use crate::description::{Found, PLACE, describe, find_all, value};
+use crate::description::{FoundDevice, LOADER_INDEX, describe, find_all, value};
 use crate::driver::call;
 
 /// The device or sub-device that was described in this way.
-pub(crate) fn find(device: &DeviceDescription) -> Result<Found> {
-    fn follow(identity: &DeviceIdentity, place: usize) -> Result<Option<Found>> {
+pub(crate) fn find(device: &DeviceDescription) -> Result<FoundDevice> {
+    fn follow(identity: &DeviceIdentity, loader_index: usize) -> Result<Option<FoundDevice>> {
         let Some((parent, partition, index)) = identity.to_part() else {
-            return Ok(find_all()?.into_iter().nth(place));
+            return Ok(find_all()?.into_iter().nth(loader_index));
         };
-        let parts = follow(&parent, place)?.map(|parent| of(&parent, &partition)).transpose()?;
-        Ok(parts.into_iter().flatten().nth(index))
+        let sub_devices =
+            follow(&parent, loader_index)?.map(|parent| of(&parent, &partition)).transpose()?;
+        Ok(sub_devices.into_iter().flatten().nth(index))
     }
-    let place = device.attributes.get(PLACE).and_then(|place| place.parse().ok());
-    (follow(&device.identity, place.unwrap_or(usize::MAX))?)
+    let loader_index =
+        device.attributes.get(LOADER_INDEX).and_then(|loader_index| loader_index.parse().ok());
+    (follow(&device.identity, loader_index.unwrap_or(usize::MAX))?)
         .filter(|found| found.description.identity == device.identity)
         .ok_or_else(|| {
             Error::new(ErrorKind::NoDevices, "the drivers' devices have changed")
@@ -31,28 +33,32 @@ pub(crate) fn find(device: &DeviceDescription) -> Result<Found> {
         })
 }
 
-pub(crate) fn of(parent: &Found, partition: &Partition) -> Result<Vec<Found>> {
+pub(crate) fn of(parent: &FoundDevice, partition: &Partition) -> Result<Vec<FoundDevice>> {
     let (platform, whole) = (parent.platform, &parent.description);
-    let part = |(index, device)| {
+    let describe_one = |(index, device)| {
         let mut description = describe(&whole.driver, index, device)?;
         description.identity = whole.identity.part(partition, index);
         // The address names the whole card.
         description.pci_address = None;
         description.attributes.insert("part_of".into(), whole.identity.to_string());
-        description.attributes.insert(PLACE.into(), whole.attributes[PLACE].clone());
-        Ok(Found { platform, device, description })
+        description.attributes.insert(LOADER_INDEX.into(), whole.attributes[LOADER_INDEX].clone());
+        Ok(FoundDevice { platform, device, description })
     };
-    create(parent.device, request(parent, partition)?)?.into_iter().enumerate().map(part).collect()
+    create(parent.device, request(parent, partition)?)?
+        .into_iter()
+        .enumerate()
+        .map(describe_one)
+        .collect()
 }
 
 /// What to ask of the driver. Some crash if asked for what they have not declared.
-fn request(parent: &Found, partition: &Partition) -> Result<Vec<isize>> {
+fn request(parent: &FoundDevice, partition: &Partition) -> Result<Vec<isize>> {
     let device = parent.device;
     let undeclared = || {
         let cause = format!("the driver does not offer that for {}", parent.description.name);
         Error::new(ErrorKind::Unsupported, cause)
     };
-    let (way, domain) = match partition {
+    let (scheme, domain) = match partition {
         Partition::Equally(_) => (raw::CL_DEVICE_PARTITION_EQUALLY, 0),
         Partition::Counts(_) => (raw::CL_DEVICE_PARTITION_BY_COUNTS, 0),
         Partition::Numa => {
@@ -66,13 +72,13 @@ fn request(parent: &Found, partition: &Partition) -> Result<Vec<isize>> {
         }
         _ => return Err(undeclared()),
     };
-    let ways =
+    let schemes =
         get_device_data(device.id(), raw::CL_DEVICE_PARTITION_PROPERTIES).unwrap_or_default();
     let domains: u64 = value(device, raw::CL_DEVICE_PARTITION_AFFINITY_DOMAIN).unwrap_or(0);
-    if !pod_collect_to_vec::<u8, isize>(&ways).contains(&way) || domains & domain != domain {
+    if !pod_collect_to_vec::<u8, isize>(&schemes).contains(&scheme) || domains & domain != domain {
         return Err(undeclared());
     }
-    let mut request = vec![way];
+    let mut request = vec![scheme];
     match (partition, partition.sizes(parent.description.compute_units as usize)?) {
         (Partition::Equally(each), _) => request.push(*each as isize),
         (_, Some(sizes)) => request.extend(sizes.into_iter().map(|size| size as isize).chain([0])),
