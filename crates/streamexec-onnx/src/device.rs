@@ -30,7 +30,8 @@ pub fn open(options: &Options) -> Result<Arc<StreamSlot>> {
     Ok(slot)
 }
 
-/// Shared by all that use a device. When the last has gone, so do its limit and its cached memory.
+/// Shared by all users of a device. When the last is dropped, the memory limit is lifted and the
+/// cached memory is freed.
 struct InUse(Executor);
 
 impl Drop for InUse {
@@ -40,7 +41,8 @@ impl Drop for InUse {
     }
 }
 
-/// A stream that is replaced when its work has failed, so that one failed run spoils no later one.
+/// A stream that is replaced when its work has failed, so that one failed run does not fail later
+/// ones.
 pub struct StreamSlot {
     pub executor: Executor,
     stream: Mutex<Stream>,
@@ -57,7 +59,8 @@ impl StreamSlot {
         }))
     }
 
-    /// For new work. The readers of what failed work should have written still get its error.
+    /// The stream for new work. The readers of what failed work should have written still get its
+    /// error.
     pub fn stream(&self) -> Result<Stream> {
         let last = self.stream.lock().clone();
         if last.check().is_ok() { Ok(last) } else { self.renew() }

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 
 use crate::tensor::{Expression, Number, Primitive, Storage, Tensor, Type, View};
 
-/// Past these, an expression is computed rather than grown. They leave room for one more operator.
+/// Past these, an expression is materialised rather than fused further. They leave room for one
+/// more operator.
 const MOST_TERMS: usize = 64;
 const MOST_OPERANDS: usize = 5;
 const MOST_SCALARS: usize = 10;
@@ -31,8 +32,8 @@ pub struct Body {
     /// Each one's type if it has a buffer, and how many lookups it has.
     pub operands: Vec<(Option<Type>, usize)>,
     pub scalars: Vec<Type>,
-    /// What it does, for the kernel's name.
-    pub words: Vec<String>,
+    /// The names of its operations, for the kernel's name.
+    pub op_names: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -71,7 +72,7 @@ pub fn is_worth_fusing(tensor: &Tensor) -> bool {
     terms.len() <= MOST_TERMS && operands <= MOST_OPERANDS && scalars <= MOST_SCALARS
 }
 
-/// At most how many its kernel has.
+/// An upper bound on the parameters of its kernel.
 pub fn parameters(tensor: &Tensor, rank: usize) -> usize {
     let [operands, lookups, scalars] = counts(&tensor.terms());
     2 + rank + (1 + operands) * (rank + 2) + 2 * lookups + scalars
@@ -125,21 +126,21 @@ impl Body {
         for (at, index) in indices.iter().enumerate() {
             place +=
                 &format!(" + clamped_index({index}, x{own}_len{at}) * x{own}_lookup_stride{at}");
-            self.add_word("gather".into());
+            self.add_op_name("gather".into());
         }
         if has_buffer { loaded(view.ty, &format!("x{own}[{place}]")) } else { place }
     }
 
     fn name_after(&mut self, primitive: Primitive) {
-        self.add_word(match primitive {
+        self.add_op_name(match primitive {
             Primitive::Call(function) => format!("{function:?}").to_lowercase(),
             _ => format!("{primitive:?}").to_lowercase(),
         });
     }
 
-    fn add_word(&mut self, word: String) {
-        if !self.words.contains(&word) {
-            self.words.push(word);
+    fn add_op_name(&mut self, op_name: String) {
+        if !self.op_names.contains(&op_name) {
+            self.op_names.push(op_name);
         }
     }
 }

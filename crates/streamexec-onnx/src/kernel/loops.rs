@@ -13,7 +13,7 @@ const LONG_AXIS: usize = 64;
 pub struct Loops(Vec<(usize, Vec<i64>)>);
 
 impl Loops {
-    /// As few axes as go through these views, which have one shape. The first view is the output.
+    /// The fewest axes that cover these views, which have one shape. The first view is the output.
     pub fn new(views: &[View], row_axis: Option<usize>) -> Self {
         let axis =
             |at: usize| (views[0].shape[at], Vec::from_iter(views.iter().map(|it| it.strides[at])));

@@ -25,7 +25,7 @@ use crate::tensor::{Number, Primitive, Storage, Tensor, Type, View};
 pub enum Sink {
     Store,
     Sum,
-    /// NaN wins.
+    /// NaN propagates.
     Max,
     Product,
     RunningSum {
@@ -34,7 +34,7 @@ pub enum Sink {
 }
 
 impl Sink {
-    /// What no elements reduce to.
+    /// The result of reducing no elements.
     pub fn identity(self, ty: Type) -> Number {
         ty.convert(
             match self {
@@ -59,22 +59,22 @@ impl Sink {
 
 /// Lower ranks are padded to this, so that they share kernels.
 const LEAST_RANK: usize = 4;
-/// That of every plain copy whose axes can be merged into so few.
+/// The rank of every plain copy whose axes can be merged into so few.
 const COPY_RANK: usize = 6;
 const MOST_PARAMETERS: usize = 64;
 /// The most elements of a row that a team stores.
 const CPU_CHUNK: usize = 4096;
 const GPU_CHUNK: usize = 256;
-/// That for a row whose elements lie a cache line apart, as in a transpose. The next tasks have the same
-/// part of the next rows, and find those lines still there.
+/// The same limit for a row whose elements lie a cache line apart, as in a transpose. The next
+/// tasks have the same part of the next rows, and find those lines still there.
 const SCATTERED_CHUNK: usize = 32;
 const SCATTERED_STRIDE: i64 = 16;
-/// The fewest that are worth a group on a CPU.
+/// The fewest elements that are worth a group on a CPU.
 const GROUP_ELEMENTS: usize = 8192;
 
 /// All that decides a kernel's source, but for its fast loop.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Outline {
+struct KernelSpec {
     sink: Sink,
     rank: usize,
     ty: Type,
@@ -86,28 +86,29 @@ type UnitStrides = Vec<bool>;
 
 /// A device's kernels, which its sessions share.
 #[derive(Default)]
-struct Compiled(Mutex<HashMap<(Outline, UnitStrides), Kernel>>);
+struct Compiled(Mutex<HashMap<(KernelSpec, UnitStrides), Kernel>>);
 
 /// The kernels of one node.
 #[derive(Default)]
-pub struct Kernels(Mutex<HashMap<Outline, (UnitStrides, Kernel)>>);
+pub struct Kernels(Mutex<HashMap<KernelSpec, (UnitStrides, Kernel)>>);
 
-fn compile(executor: &Executor, key: (Outline, UnitStrides)) -> Result<Kernel> {
+fn compile(executor: &Executor, key: (KernelSpec, UnitStrides)) -> Result<Kernel> {
     let compiled: Arc<Compiled> = executor.lasting_resource(|_| Ok(Compiled::default()))?;
     if let Some(known) = compiled.0.lock().get(&key) {
         return Ok(known.clone());
     }
     let (name, text) = source::write(&key.0, &key.1);
-    // SAFETY: the source is made of our own words, and of numbers.
+    // SAFETY: the source is made of our own fixed text, and of numbers.
     let module = unsafe { executor.compile(Source::portable(text).with_name("fused.c")) }?;
     let kernel = module.kernel(&name)?;
     Ok(compiled.0.lock().entry(key).or_insert(kernel).clone())
 }
 
-/// Whether a tensor has to be copied depends on its sizes, so that kernel is compiled beforehand.
+/// Compiles the copy kernel. Whether a tensor has to be copied depends on its sizes, so that kernel
+/// is compiled beforehand.
 pub fn compile_copy(executor: &Executor, ty: Type) -> Result<()> {
-    let outline = Outline { sink: Sink::Store, rank: COPY_RANK, ty, body: formula::Body::copy(ty) };
-    compile(executor, (outline, vec![true; 2])).map(drop)
+    let spec = KernelSpec { sink: Sink::Store, rank: COPY_RANK, ty, body: formula::Body::copy(ty) };
+    compile(executor, (spec, vec![true; 2])).map(drop)
 }
 
 /// Whether the expression has few enough operands for one kernel.
@@ -149,9 +150,9 @@ impl Launcher<'_> {
             false => output.shape.len().max(LEAST_RANK),
         };
         let loops = loops.padded(rank);
-        let outline = Outline { sink, rank, ty: output.ty, body: formula.body.clone() };
+        let spec = KernelSpec { sink, rank, ty: output.ty, body: formula.body.clone() };
         let first_strides = loops.row_strides().map(|stride| is_copy || stride != 0).collect();
-        let (is_unit, kernel) = self.kernel(outline, first_strides)?;
+        let (is_unit, kernel) = self.kernel(spec, first_strides)?;
         if output.len() == 0 {
             return Ok(());
         }
@@ -164,7 +165,7 @@ impl Launcher<'_> {
                 .row_strides()
                 .zip(&is_unit)
                 .all(|(stride, is_unit)| stride == i64::from(*is_unit));
-        let (chunk, groups) = self.shares(sink, &loops);
+        let (chunk, groups) = self.split_work(sink, &loops);
         let mut args = vec![Arg::from(i32::from(is_fast)), chunk.into()];
         args.extend(loops.sizes().map(Arg::from));
         for (at, lookups) in lookups.enumerate() {
@@ -183,21 +184,22 @@ impl Launcher<'_> {
             Number::Float(x) => Arg::from(x),
             Number::Int(n) => Arg::from(n),
         }));
-        // SAFETY: the kernel goes only where `check_bounds` has looked, since it clamps each index. It
-        // writes each element of the output from one turn, and no operand shares the output's memory.
+        // SAFETY: the kernel goes only where `check_bounds` has looked, since it clamps each index.
+        // It writes each element of the output from one iteration, and no operand shares the
+        // output's memory.
         Ok(unsafe { self.stream.launch(&kernel, Grid::groups(groups), args) }?)
     }
 
-    fn kernel(&self, outline: Outline, is_unit: UnitStrides) -> Result<(UnitStrides, Kernel)> {
-        if let Some(known) = self.kernels.0.lock().get(&outline) {
+    fn kernel(&self, spec: KernelSpec, is_unit: UnitStrides) -> Result<(UnitStrides, Kernel)> {
+        if let Some(known) = self.kernels.0.lock().get(&spec) {
             return Ok(known.clone());
         }
-        let kernel = compile(self.stream.executor(), (outline.clone(), is_unit.clone()))?;
-        Ok(self.kernels.0.lock().entry(outline).or_insert((is_unit, kernel)).clone())
+        let kernel = compile(self.stream.executor(), (spec.clone(), is_unit.clone()))?;
+        Ok(self.kernels.0.lock().entry(spec).or_insert((is_unit, kernel)).clone())
     }
 
     /// How much of a row a task has, and how many groups share the tasks.
-    fn shares(&self, sink: Sink, loops: &Loops) -> (usize, usize) {
+    fn split_work(&self, sink: Sink, loops: &Loops) -> (usize, usize) {
         let device = self.stream.executor().description();
         let (is_cpu, len) = (device.kind == DeviceKind::Cpu, loops.row_len());
         let is_scattered = loops.row_strides().any(|stride| stride.abs() >= SCATTERED_STRIDE);

@@ -1,7 +1,7 @@
 /* What every generated kernel starts with. */
 #define STREAMEXEC_DIALECT 2
 
-/* A group takes a run of the tasks, so any number of groups will do. */
+/* A group takes a contiguous range of the tasks, so any number of groups will do. */
 #define FIRST_TASK(group) ((group) * (tasks / GROUPS_X) + MIN(group, tasks % GROUPS_X))
 /* A long sum is made in parts of this many terms, so that late ones are not rounded away. */
 #define TERMS 8192

@@ -43,7 +43,7 @@ pub struct Node {
     /// What its own subgraphs, such as the branches of an `If`, read from outside.
     pub implicit_inputs: Vec<Arc<Value>>,
     pub attributes: HashMap<String, Attribute>,
-    /// Another provider has it already.
+    /// Another execution provider has claimed it already.
     pub is_taken: bool,
 }
 

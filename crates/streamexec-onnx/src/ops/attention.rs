@@ -6,17 +6,17 @@ use streamexec::plugins::dnn::{Attention, Mask};
 use super::Types::Floats;
 use super::call::{expect_shape, sizes};
 use super::gathers::{checked_gather, padded};
-use super::moves::concat;
+use super::rearrange::concat;
 use super::{Call, Operator, one, op, with_float};
 use crate::model::Node;
 use crate::run::Context;
 use crate::tensor::{Tensor, Type, View, size_of_axis};
 
 pub fn operators() -> Vec<Operator> {
-    let words = "No `softcap`, window, `nonpad_kv_seqlen` or `qk_matmul_output`. \
+    let limits = "No `softcap`, window, `nonpad_kv_seqlen` or `qk_matmul_output`. \
         The values and the mask have the queries' type, or the mask is boolean.";
     vec![
-        op("Attention", 23, Floats, attention).only(words, is_implemented),
+        op("Attention", 23, Floats, attention).only(limits, is_implemented),
         op("RotaryEmbedding", 23, Floats, rotary_embedding),
     ]
 }
@@ -31,7 +31,7 @@ fn is_implemented(node: &Node) -> bool {
 }
 
 /// Queries, keys and values are `[batch, heads, tokens, features]`.
-pub struct Heads {
+pub struct AttentionInputs {
     pub tensors: [Tensor; 3],
     /// It is broadcast to the scores.
     pub mask: Option<Tensor>,
@@ -43,7 +43,7 @@ pub struct Heads {
 /// In the result's memory, heads lie within tokens. That is how the next layer takes them.
 pub fn attend(
     c: &Context<'_>,
-    Heads { tensors: [q, k, v], mask, scale, causal_offset }: Heads,
+    AttentionInputs { tensors: [q, k, v], mask, scale, causal_offset }: AttentionInputs,
 ) -> Result<View> {
     let [batch, heads, queries, features] = sizes("the tensor of queries", q.shape())?;
     let [_, kv_heads, keys, value_features] = sizes("the tensor of values", v.shape())?;
@@ -86,7 +86,8 @@ pub fn attend(
     Ok(output)
 }
 
-/// An input as `[batch, heads, tokens, features]`. One of three axes has its heads side by side.
+/// An input as `[batch, heads, tokens, features]`. An input of rank 3 has its heads side by side in
+/// its last axis.
 fn split_heads(c: &Call<'_>, at: usize, attribute: &str) -> Result<View> {
     let x = c.input(at)?;
     let &[batch, tokens, width] = x.shape() else {
@@ -118,7 +119,7 @@ fn attention(c: &Call<'_>) -> Result<Vec<Tensor>> {
     };
     let (q, k, v) = (split_heads(c, 0, "q_num_heads")?.into(), with_past(1, 4)?, with_past(2, 5)?);
     let mask = match c.optional(3) {
-        // From opset 24, a mask that ends early hides the other keys.
+        // From opset 24, a mask that ends early masks out the other keys.
         Some(mask)
             if c.node.version >= 24
                 && mask.shape().last().is_some_and(|len| *len < k.shape()[2]) =>
@@ -133,7 +134,10 @@ fn attention(c: &Call<'_>) -> Result<Vec<Tensor>> {
     let scale = c.node.numbers("scale").map(|_| c.node.float("scale", 1.0));
     let causal_offset =
         c.node.flag("is_causal").then(|| c.optional(4).map_or(0, |past| past.shape()[2]));
-    let y = attend(c, Heads { tensors: [q, k.clone(), v.clone()], mask, scale, causal_offset })?;
+    let y = attend(
+        c,
+        AttentionInputs { tensors: [q, k.clone(), v.clone()], mask, scale, causal_offset },
+    )?;
     Ok(vec![join_heads(c, y)?.into(), k, v])
 }
 

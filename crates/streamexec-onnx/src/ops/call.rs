@@ -82,7 +82,7 @@ impl<'a> Call<'a> {
     }
 }
 
-/// The axes from 0 up, in the given order. None may stand twice.
+/// The axes from 0 up, in the given order. None may appear twice.
 pub fn distinct_axes(axes: &[i64], rank: usize) -> Result<Vec<usize>> {
     let mut all = Vec::new();
     for axis in axes {

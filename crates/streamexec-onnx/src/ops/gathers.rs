@@ -91,7 +91,7 @@ fn pad(c: &Call<'_>) -> Result<Vec<Tensor>> {
     let rank = view.shape.len();
     let axes = c.list("axes", 3)?.unwrap_or_else(|| (0..rank as i64).collect());
     expect_shape("the list of pads", &[pads.len()], &[2 * axes.len()])?;
-    let mut margins = vec![[0; 2]; rank];
+    let mut padding = vec![[0; 2]; rank];
     for (at, axis) in distinct_axes(&axes, rank)?.into_iter().enumerate() {
         // A negative pad cuts elements off, and then the other side's padding.
         let (both, size) = ([pads[at], pads[at + axes.len()]], view.shape[axis]);
@@ -101,20 +101,20 @@ fn pad(c: &Call<'_>) -> Result<Vec<Tensor>> {
         let is_left = first + last <= before + size + after;
         ensure!(is_left, "the pads {both:?} cut off more than an axis of {size}");
         view = view.sliced(axis, first, size.saturating_sub(first + last), 1);
-        margins[axis] = [before - last.saturating_sub(size), after - first.saturating_sub(size)];
+        padding[axis] = [before - last.saturating_sub(size), after - first.saturating_sub(size)];
     }
     match c.node.text("mode", "constant") {
         "constant" => {
             let value =
                 c.scalar(2)?.unwrap_or(Tensor::literal(view.ty, c.node.float("value", 0.0)));
-            one(padded(c, &view.into(), &margins, &value)?)
+            one(padded(c, &view.into(), &padding, &value)?)
         }
         mode => {
             // Pads that vary may all be 0 in a first run, which still has to compile the kernel.
-            let is_unpadded = margins.iter().all(|both| *both == [0; 2]);
-            for (axis, margin) in margins.into_iter().enumerate() {
-                if margin != [0; 2] || (is_unpadded && axis == rank - 1) {
-                    let sources = sources(mode, view.shape[axis], margin)?;
+            let is_unpadded = padding.iter().all(|both| *both == [0; 2]);
+            for (axis, axis_padding) in padding.into_iter().enumerate() {
+                if axis_padding != [0; 2] || (is_unpadded && axis == rank - 1) {
+                    let sources = sources(mode, view.shape[axis], axis_padding)?;
                     view = c.view(&gather(c, &view, axis, &sources)?)?;
                 }
             }
@@ -123,9 +123,9 @@ fn pad(c: &Call<'_>) -> Result<Vec<Tensor>> {
     }
 }
 
-/// `margins` has the elements before and after each axis.
-pub fn padded(c: &Context<'_>, x: &Tensor, margins: &[[usize; 2]], value: &Tensor) -> Result<View> {
-    let axes = || x.shape().iter().zip(margins);
+/// `padding` has the elements before and after each axis.
+pub fn padded(c: &Context<'_>, x: &Tensor, padding: &[[usize; 2]], value: &Tensor) -> Result<View> {
+    let axes = || x.shape().iter().zip(padding);
     let shape = Vec::from_iter(axes().map(|(size, [before, after])| before + size + after));
     let whole = c.alloc(x.ty(), &shape)?.view;
     let inner = (axes().enumerate()).fold(whole.clone(), |view, (axis, (size, [before, _]))| {

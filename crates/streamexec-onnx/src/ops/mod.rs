@@ -2,18 +2,18 @@
 
 mod attention;
 mod call;
+mod conv_pool;
 mod elementwise;
 mod gathers;
 mod layers;
-mod moves;
+mod matmul;
 mod norms;
-mod products;
+mod rearrange;
 mod reductions;
 mod resize;
 mod sizes;
 #[cfg(test)]
 mod table;
-mod windows;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -35,9 +35,9 @@ type Run = fn(&Call<'_>) -> Result<Vec<Tensor>>;
 
 pub struct Operator {
     name: &'static str,
-    /// The oldest version of it that we have.
+    /// The oldest opset version of it that we implement.
     since: i32,
-    /// Those of its first input.
+    /// The types that its first input may have.
     types: Types,
     /// Which nodes we claim: in words for the manual, and as a test.
     limit: (&'static str, fn(&Node) -> bool),
@@ -74,8 +74,8 @@ fn op(name: &'static str, since: i32, types: Types, run: Run) -> Operator {
 }
 
 impl Operator {
-    fn only(self, words: &'static str, test: fn(&Node) -> bool) -> Self {
-        Self { limit: (words, test), ..self }
+    fn only(self, description: &'static str, test: fn(&Node) -> bool) -> Self {
+        Self { limit: (description, test), ..self }
     }
 
     fn with_sizes(self, sizes: &'static [usize]) -> Self {
@@ -92,13 +92,13 @@ static OPERATORS: LazyLock<BTreeMap<&str, Operator>> = LazyLock::new(|| {
         attention::operators,
         elementwise::operators,
         gathers::operators,
-        moves::operators,
+        rearrange::operators,
         norms::operators,
-        products::operators,
+        matmul::operators,
         reductions::operators,
         resize::operators,
         sizes::operators,
-        windows::operators,
+        conv_pool::operators,
     ];
     families.into_iter().flat_map(|family| family()).map(|it| (it.name, it)).collect()
 });

@@ -36,7 +36,7 @@ pub fn operators() -> Vec<Operator> {
 }
 
 /// A norm over all axes from `axis` on.
-pub struct Rows<'a> {
+pub struct NormParams<'a> {
     pub axis: usize,
     pub is_rms: bool,
     pub epsilon: f32,
@@ -47,7 +47,7 @@ pub struct Rows<'a> {
 pub fn normalise(
     c: &Context<'_>,
     x: &Tensor,
-    Rows { axis, is_rms, epsilon, gain, bias }: Rows<'_>,
+    NormParams { axis, is_rms, epsilon, gain, bias }: NormParams<'_>,
 ) -> Result<Tensor> {
     let (outer, inner) = x.shape().split_at(axis);
     let norm = if is_rms { Norm::rms } else { Norm::layer }(elements(outer)?, elements(inner)?);
@@ -77,7 +77,8 @@ fn epsilon(c: &Call<'_>) -> f32 {
 
 fn layer_norm(c: &Call<'_>) -> Result<Vec<Tensor>> {
     let (x, axis, is_rms) = (c.input(0)?, c.axis(-1)?, c.node.op == "RMSNormalization");
-    let rows = Rows { axis, is_rms, epsilon: epsilon(c), gain: c.optional(1), bias: c.optional(2) };
+    let rows =
+        NormParams { axis, is_rms, epsilon: epsilon(c), gain: c.optional(1), bias: c.optional(2) };
     let mut outputs = vec![normalise(c, x, rows)?];
     if c.node.output(1).or(c.node.output(2)).is_some() {
         let axes = Vec::from_iter(axis..x.rank());
@@ -112,7 +113,7 @@ fn group_norm(c: &Call<'_>, groups: usize) -> Result<Vec<Tensor>> {
     ensure!(channels.is_multiple_of(groups), "{groups} groups don't divide {channels} channels");
     let width = channels / groups.max(1) * elements(&x.shape()[2..])?;
     let grouped = c.reshape(x, &[x.shape()[0], groups, width])?.into();
-    let rows = Rows { axis: 2, is_rms: false, epsilon: epsilon(c), gain: None, bias: None };
+    let rows = NormParams { axis: 2, is_rms: false, epsilon: epsilon(c), gain: None, bias: None };
     let y = Tensor::from(c.reshape(&normalise(c, &grouped, rows)?, x.shape())?);
     one(y.widened() * per_channel(c, 1)? + per_channel(c, 2)?)
 }

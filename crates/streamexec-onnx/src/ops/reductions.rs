@@ -82,7 +82,8 @@ fn largest(c: &Context<'_>, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     Ok(top.cast(x.widened().ty()))
 }
 
-/// Turns the order of numbers round. It is its own inverse, and never overflows.
+/// Reverses the order of numbers, so that a maximum gives the minimum. It is its own inverse, and
+/// never overflows.
 fn reversed(x: &Tensor) -> Tensor {
     if x.ty().is_float() { -x } else { !x }
 }

@@ -12,9 +12,9 @@ use crate::tensor::Function::{Ceil, Floor};
 use crate::tensor::{Tensor, Type, View, size_of_axis};
 
 pub fn operators() -> Vec<Operator> {
-    let words = "Integers only with `nearest`. No `antialias`, `tf_*` coordinates or kept aspect ratio. \
+    let limits = "Integers only with `nearest`. No `antialias`, `tf_*` coordinates or kept aspect ratio. \
         `align_corners` only with `sizes`, or with constant whole `scales`.";
-    vec![op("Resize", 11, Numbers, resize).with_sizes(&[2, 3]).only(words, is_implemented)]
+    vec![op("Resize", 11, Numbers, resize).with_sizes(&[2, 3]).only(limits, is_implemented)]
 }
 
 fn coordinates(node: &Node) -> &str {
@@ -75,14 +75,19 @@ fn resize(c: &Call<'_>) -> Result<Vec<Tensor>> {
     };
     for ((axis, old), (new, scale)) in axes.into_iter().zip(old).zip(new) {
         if new != old || (scale != 1.0 && old > 0) {
-            x = along(c, &c.view(&x)?, axis, &source_places(c.node, [old, new], scale)?)?;
+            x = resize_axis(
+                c,
+                &c.view(&x)?,
+                axis,
+                &source_coordinates(c.node, [old, new], scale)?,
+            )?;
         }
     }
     one(x)
 }
 
 /// Where each new element lies among the old ones.
-fn source_places(node: &Node, sizes: [usize; 2], scale: f32) -> Result<Tensor> {
+fn source_coordinates(node: &Node, sizes: [usize; 2], scale: f32) -> Result<Tensor> {
     let at = Tensor::from(View::positions(sizes[1])?).cast(Type::F32);
     let ([old, new], scalar) =
         (sizes.map(|size| size as f32), |x: f32| Tensor::scalar(Type::F32, x));
@@ -96,18 +101,18 @@ fn source_places(node: &Node, sizes: [usize; 2], scale: f32) -> Result<Tensor> {
     })
 }
 
-fn along(c: &Call<'_>, x: &View, axis: usize, places: &Tensor) -> Result<Tensor> {
+fn resize_axis(c: &Call<'_>, x: &View, axis: usize, sources: &Tensor) -> Result<Tensor> {
     let take = |place: &Tensor| gather(c, x, axis, &place.max(0.0).cast(Type::I64));
-    let below = places.call(Floor);
+    let below = sources.call(Floor);
     let steps: &[f32] = match c.node.text("mode", "nearest") {
         "linear" => &[0.0, 1.0],
         "cubic" => &[-1.0, 0.0, 1.0, 2.0],
         _ => {
             return take(&match c.node.text("nearest_mode", "round_prefer_floor") {
                 "floor" => below,
-                "ceil" => places.call(Ceil),
-                "round_prefer_ceil" => (places + 0.5).call(Floor),
-                _ => (places - 0.5).call(Ceil),
+                "ceil" => sources.call(Ceil),
+                "round_prefer_ceil" => (sources + 0.5).call(Floor),
+                _ => (sources - 0.5).call(Ceil),
             });
         }
     };
@@ -115,7 +120,7 @@ fn along(c: &Call<'_>, x: &View, axis: usize, places: &Tensor) -> Result<Tensor>
         (c.node.float("cubic_coeff_a", -0.75), Tensor::scalar(Type::F32, x.shape[axis] as f32));
     let weight = |step: &f32| {
         let tap = &below + *step;
-        let d = (places - &tap).abs();
+        let d = (sources - &tap).abs();
         let weight = match step {
             _ if steps.len() == 2 => -&d + 1.0,
             0.0 | 1.0 => (&d * (a + 2.0) - (a + 3.0)) * &d * &d + 1.0,

@@ -1,7 +1,7 @@
 //! The device's pool as the runtime's allocator.
 //!
-//! The runtime wants addresses, and adds offsets to them, but a device's memory may have none. So each
-//! buffer gets a range of made-up addresses, far above those of any process.
+//! The runtime wants addresses, and adds offsets to them, but a device's memory may have none. So
+//! each buffer gets a range of fake addresses, far above those of any process.
 
 use std::cell::RefCell;
 use std::ffi::c_void;

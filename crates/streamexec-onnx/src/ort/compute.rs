@@ -11,7 +11,7 @@ use super::sys::*;
 use super::value::{self, Target};
 use super::{hand_over, stream};
 use crate::device::StreamSlot;
-use crate::run::{Place, Subgraph};
+use crate::run::{Location, Subgraph};
 
 #[repr(C)]
 pub struct Compute {
@@ -64,7 +64,7 @@ impl Compute {
                 ensure!(!tensor.is_null(), "the runtime has no tensor for its output");
                 Target::of(tensor)?
             };
-            target.write(&Place::Device(bytes.clone()), &slot)
+            target.write(&Location::Device(bytes.clone()), &slot)
         })
     }
 }

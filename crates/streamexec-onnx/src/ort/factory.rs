@@ -22,7 +22,8 @@ const OPTION_PREFIX: &str = "ep.streamexecexecutionprovider.";
 #[repr(C)]
 struct Factory {
     table: OrtEpFactory,
-    /// One for all devices, since a session's option may name any. A tensor's address tells its own.
+    /// One for all devices, since a session's option may name any. A tensor's address identifies
+    /// its device.
     memory: *mut OrtMemoryInfo,
 }
 
@@ -39,7 +40,7 @@ unsafe extern "C" fn CreateEpFactories(
     base: *const OrtApiBase,
     _logger: *const OrtLogger,
     factories: *mut *mut OrtEpFactory,
-    room: usize,
+    capacity: usize,
     count: *mut usize,
 ) -> Status {
     // SAFETY: each table is of the version that we asked for, and every runtime has the first.
@@ -59,7 +60,7 @@ unsafe extern "C" fn CreateEpFactories(
             let api = Api::read(table);
             let ep_api = EpApi::read((api.GetEpApi)());
             APIS.get_or_init(|| (api, ep_api));
-            ensure!(room > 0, "the runtime has no room for a factory");
+            ensure!(capacity > 0, "the runtime has no room for a factory");
             (*factories, *count) = (hand_over(Factory::new()?), 1);
             Ok(())
         })
@@ -179,9 +180,9 @@ unsafe fn hardware_of(
             (api().HardwareDevice_Type)(*hardware),
             entries((api().HardwareDevice_Metadata)(*hardware)),
         );
-        let is_it = kind == OrtHardwareDeviceType_GPU
+        let is_same_gpu = kind == OrtHardwareDeviceType_GPU
             && address.as_ref().is_some_and(|own| known.contains(own));
-        (is_it, kind == OrtHardwareDeviceType_CPU)
+        (is_same_gpu, kind == OrtHardwareDeviceType_CPU)
     };
     all.iter().copied().max_by_key(rank)
 }
@@ -191,17 +192,18 @@ unsafe extern "C" fn supported_devices(
     hardware: *const *const OrtHardwareDevice,
     hardware_count: usize,
     devices: *mut *mut OrtEpDevice,
-    room: usize,
+    capacity: usize,
     count: *mut usize,
 ) -> Status {
-    // SAFETY: it is a factory of ours, and `devices` has that room. The runtime copies the metadata.
+    // SAFETY: it is a factory of ours, and `devices` has that capacity. The runtime copies the
+    // metadata.
     report(|| unsafe {
         *count = 0;
         let offered = offered()?;
         if offered.is_empty() {
             device::selector("auto").candidates(Manager::global())?;
         }
-        for device in offered.iter().take(room) {
+        for device in offered.iter().take(capacity) {
             let hardware = hardware_of(device, array(hardware, hardware_count))
                 .context("the runtime has found no CPU")?;
             let mut metadata = ptr::null_mut();

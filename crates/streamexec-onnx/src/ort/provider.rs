@@ -49,7 +49,7 @@ impl Provider {
         let mut reader = Reader::default();
         // SAFETY: the caller's promise.
         let ((_, nodes), fused) = unsafe { (reader.graph(graph)?, reader.node(fused)?) };
-        let (stream, right_sides) = (self.slot.stream()?, weights::right_sides(&nodes));
+        let (stream, matmul_rhs_only) = (self.slot.stream()?, weights::matmul_rhs_only(&nodes));
         let mut weights = HashMap::new();
         for (name, value, info) in reader.constants() {
             if !shared.contains_key(name) {
@@ -59,7 +59,7 @@ impl Provider {
                     &stream,
                     value,
                     &input,
-                    right_sides.get(&value.id) == Some(&true),
+                    matmul_rhs_only.get(&value.id) == Some(&true),
                 );
                 shared.insert(
                     name.to_vec(),

@@ -11,7 +11,7 @@ use super::status::{check, result, text};
 use super::sys::*;
 use super::value;
 use crate::model::{Attribute, Node, Value};
-use crate::run::Place;
+use crate::run::Location;
 use crate::tensor::{MOST_HOST_ELEMENTS, Number, Type};
 
 /// A constant of more floats is a weight, and no factor or list of scales.
@@ -163,8 +163,10 @@ unsafe fn small_numbers(tensor: *const OrtValue) -> Option<Vec<Number>> {
     // SAFETY: the caller's promise.
     let input = unsafe { value::input(tensor) }.ok()?;
     let most = if input.ty.is_float() { MOST_HOST_FLOATS } else { MOST_HOST_ELEMENTS };
-    match input.place {
-        Place::Host(bytes) if bytes.len() <= most * input.ty.size() => Some(input.ty.decode(bytes)),
+    match input.location {
+        Location::Host(bytes) if bytes.len() <= most * input.ty.size() => {
+            Some(input.ty.decode(bytes))
+        }
         _ => None,
     }
 }

@@ -1,4 +1,4 @@
-//! Errors as they cross the boundary, in both directions. No panic does.
+//! Errors as they cross the boundary, in both directions. No panic crosses it.
 
 use std::ffi::{CStr, CString, c_char};
 use std::mem::MaybeUninit;
@@ -12,7 +12,7 @@ fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     streamexec::Error::catch_panic(work)?
 }
 
-/// For a function of ours that returns a status.
+/// Runs the body of one of our functions, and turns its error or panic into a status.
 pub fn report(work: impl FnOnce() -> Result<()>) -> Status {
     let Err(error) = caught(work) else { return ptr::null_mut() };
     let message = c_string(&format!("streamexec: {error:#}"));
@@ -20,7 +20,7 @@ pub fn report(work: impl FnOnce() -> Result<()>) -> Status {
     unsafe { (FIRST_API.wait().CreateStatus)(ORT_FAIL, message.as_ptr()) }
 }
 
-/// For one that has no way to report a failure.
+/// The same for a function that has no way to report a failure.
 pub fn or_default<T: Default>(work: impl FnOnce() -> Result<T>) -> T {
     caught(work).unwrap_or_default()
 }

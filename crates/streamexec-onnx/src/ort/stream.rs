@@ -12,7 +12,7 @@ use super::sys::*;
 use super::{hand_over, release};
 use crate::device::StreamSlot;
 
-/// By their handles. The runtime may also show us the handle of another provider's stream.
+/// Our streams, by their handles. The
 static BY_HANDLE: Mutex<BTreeMap<usize, Arc<StreamSlot>>> = Mutex::new(BTreeMap::new());
 
 #[repr(C)]

@@ -12,11 +12,11 @@ use super::allocator;
 use super::status::{array, check, result};
 use super::sys::{OrtValue, api};
 use crate::device::StreamSlot;
-use crate::run::{Input, Place};
+use crate::run::{Input, Location};
 use crate::tensor::{Type, size_of_axis};
 
 /// Where a tensor lies, and a stream of that device.
-pub type Source<'a> = (Place<&'a [u8]>, Option<Arc<StreamSlot>>);
+pub type Source<'a> = (Location<&'a [u8]>, Option<Arc<StreamSlot>>);
 
 /// Host memory is valid as long as the tensor.
 pub unsafe fn source<'a>(value: *const OrtValue) -> Result<Source<'a>> {
@@ -25,8 +25,8 @@ pub unsafe fn source<'a>(value: *const OrtValue) -> Result<Source<'a>> {
         let len = result(|out| (api().GetTensorSizeInBytes)(value, out))?;
         let start = result(|out| (api().GetTensorData)(value, out))?;
         Ok(match allocator::find(start.addr(), len)? {
-            Some((buffer, slot)) => (Place::Device(buffer), Some(slot)),
-            None => (Place::Host(array(start.cast(), len)), None),
+            Some((buffer, slot)) => (Location::Device(buffer), Some(slot)),
+            None => (Location::Host(array(start.cast(), len)), None),
         })
     }
 }
@@ -49,8 +49,8 @@ pub unsafe fn describe(value: *const OrtValue) -> Result<(Option<Type>, Vec<usiz
 
 pub unsafe fn input<'a>(value: *const OrtValue) -> Result<Input<'a>> {
     // SAFETY: the caller's promise.
-    let ((ty, shape), (place, _)) = unsafe { (describe(value)?, source(value)?) };
-    Ok(Input { ty: ty.context("a tensor has a type that we lack")?, shape, place })
+    let ((ty, shape), (location, _)) = unsafe { (describe(value)?, source(value)?) };
+    Ok(Input { ty: ty.context("a tensor has a type that we lack")?, shape, location })
 }
 
 /// A tensor that we are to write.
@@ -75,16 +75,16 @@ impl Target {
     }
 
     /// `slot` must be of the source's device, unless that is the host.
-    pub fn write(&self, source: &Place<&[u8]>, slot: &StreamSlot) -> Result<()> {
+    pub fn write(&self, source: &Location<&[u8]>, slot: &StreamSlot) -> Result<()> {
         match (source, self) {
             (_, Self::Host(_, 0)) => {}
-            (Place::Host(bytes), Self::Device(target, _)) => {
+            (Location::Host(bytes), Self::Device(target, _)) => {
                 slot.stream()?.upload_into(bytes, target)?
             }
-            (Place::Device(source), Self::Device(target, _)) => {
+            (Location::Device(source), Self::Device(target, _)) => {
                 slot.stream()?.copy(source, target)?
             }
-            (Place::Device(source), &Self::Host(start, len)) => {
+            (Location::Device(source), &Self::Host(start, len)) => {
                 // SAFETY: see `of`. The bytes are set before they are borrowed.
                 let target = unsafe {
                     start.write_bytes(0, len);
@@ -92,7 +92,7 @@ impl Target {
                 };
                 slot.stream()?.download_into(source, target)?;
             }
-            (Place::Host(_), Self::Host(..)) => anyhow::bail!("neither tensor is on a device"),
+            (Location::Host(_), Self::Host(..)) => anyhow::bail!("neither tensor is on a device"),
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ const MOST_SIZES: usize = 1 << 16;
 
 /// What a run leaves behind besides its outputs.
 #[derive(Default)]
-pub struct Notes {
+pub struct SideEffects {
     pub checks: RefCell<Vec<Check>>,
     /// A shape depended on what the device computed, so no graph could repeat the run.
     pub has_downloaded: Cell<bool>,
@@ -22,7 +22,7 @@ pub struct Notes {
 
 pub struct Context<'a> {
     pub launcher: Launcher<'a>,
-    pub notes: &'a Notes,
+    pub side_effects: &'a SideEffects,
     /// The index of the node that is running.
     pub node: usize,
 }
@@ -61,7 +61,7 @@ impl Context<'_> {
         self.launcher.launch(sink, tensor, target, axis)
     }
 
-    /// Its elements, which are computed if they have not been. Shape arithmetic stays on the host.
+    /// Materialises a tensor, unless it has been already. Shape arithmetic stays on the host.
     pub fn view(&self, tensor: &Tensor) -> Result<View> {
         if tensor.as_view().is_none() && tensor.rank() <= 1 && tensor.is_on_host() {
             tensor.evaluate()?;
@@ -157,7 +157,7 @@ impl Context<'_> {
         if tensor.len() > MOST_SIZES {
             bail!("an input that gives sizes or axes has {} elements", tensor.len());
         }
-        self.notes.has_downloaded.set(true);
+        self.side_effects.has_downloaded.set(true);
         Ok(tensor.ty().decode(&self.launcher.stream.download(&self.dense(tensor)?)?))
     }
 

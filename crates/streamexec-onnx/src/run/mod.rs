@@ -19,7 +19,7 @@ pub use self::checks::Rule;
 pub use self::context::Context;
 pub use self::program::Program;
 use self::program::Queued;
-use self::recordings::{Key, Recording, Recordings, Turn};
+use self::recordings::{Key, Recording, Recordings, RunMode};
 use crate::kernel;
 use crate::model::Value;
 use crate::tensor::{MOST_HOST_ELEMENTS, Storage, Type, View};
@@ -28,7 +28,7 @@ use crate::tensor::{MOST_HOST_ELEMENTS, Storage, Type, View};
 const MOST_GRAPH_INPUT_BYTES: usize = 16 << 20;
 
 /// The bytes of one of the runtime's tensors.
-pub enum Place<Host> {
+pub enum Location<Host> {
     Host(Host),
     Device(Buffer<u8>),
 }
@@ -36,13 +36,13 @@ pub enum Place<Host> {
 pub struct Input<'a> {
     pub ty: Type,
     pub shape: Vec<usize>,
-    pub place: Place<&'a [u8]>,
+    pub location: Location<&'a [u8]>,
 }
 
 /// Copies an output, given by its index and shape, to the runtime's tensor.
 pub type Deliver<'a> = &'a dyn Fn(usize, &[usize], &Buffer<u8>) -> Result<()>;
 
-/// The inputs as the nodes take them, and the buffers of those that are not in the key.
+/// The inputs as the nodes take them, and the buffers of those that are not in the `Key`.
 type Placed = (Vec<View>, Vec<Option<Buffer<u8>>>);
 
 pub struct Subgraph {
@@ -52,9 +52,9 @@ pub struct Subgraph {
 
 impl Input<'_> {
     fn copy_to(&self, stream: &Stream, target: &Buffer<u8>) -> Result<()> {
-        Ok(match &self.place {
-            Place::Host(bytes) => stream.upload_into(bytes, target),
-            Place::Device(buffer) => stream.copy(buffer, target),
+        Ok(match &self.location {
+            Location::Host(bytes) => stream.upload_into(bytes, target),
+            Location::Device(buffer) => stream.copy(buffer, target),
         }?)
     }
 
@@ -67,8 +67,8 @@ impl Input<'_> {
     }
 
     fn on_device(&self, stream: &Stream) -> Result<Buffer<u8>> {
-        match &self.place {
-            Place::Device(own) if own.executor().shares_context(stream.executor()) => {
+        match &self.location {
+            Location::Device(own) if own.executor().shares_context(stream.executor()) => {
                 Ok(own.clone())
             }
             _ => self.alloc(stream).and_then(|new| self.copy_to(stream, &new).map(|()| new)),
@@ -76,9 +76,9 @@ impl Input<'_> {
     }
 
     fn on_host(&self, stream: &Stream) -> Result<Vec<u8>> {
-        Ok(match &self.place {
-            Place::Host(bytes) => bytes.to_vec(),
-            Place::Device(_) => stream.download(&self.on_device(stream)?)?,
+        Ok(match &self.location {
+            Location::Host(bytes) => bytes.to_vec(),
+            Location::Device(_) => stream.download(&self.on_device(stream)?)?,
         })
     }
 }
@@ -103,10 +103,10 @@ impl Subgraph {
             key.push((input.shape.clone(), is_read.then(|| input.on_host(stream)).transpose()?));
         }
         let recorded = match self.recordings.take(&key) {
-            Turn::Replay(recorded) => Some(*recorded),
+            RunMode::Replay(recorded) => Some(*recorded),
             // If a graph cannot have its memory, the nodes may still run one by one.
-            Turn::Record => self.record(stream, inputs, &key).ok(),
-            Turn::RunNodes => None,
+            RunMode::Record => self.record(stream, inputs, &key).ok(),
+            RunMode::RunNodes => None,
         };
         // A graph must not take the memory that the runtime needs for the outputs. That goes back to the
         // pool here, where the runtime finds it.
@@ -141,7 +141,7 @@ impl Subgraph {
         };
         let is_small = inputs.iter().map(Input::bytes).sum::<usize>() <= MOST_GRAPH_INPUT_BYTES;
         if retry_when_full(attempt)? && is_small {
-            self.recordings.note(key);
+            self.recordings.mark_seen(key);
         }
         Ok(())
     }
@@ -159,13 +159,13 @@ impl Subgraph {
         &self,
         inputs: &[Input<'_>],
         key: &Key,
-        place: impl Fn(&Input<'_>) -> Result<Buffer<u8>>,
+        buffer_for: impl Fn(&Input<'_>) -> Result<Buffer<u8>>,
     ) -> Result<Placed> {
         let view =
             |(input, (shape, known)): (&Input<'_>, &(Vec<usize>, Option<Vec<u8>>))| match known {
                 Some(bytes) => Ok((View::on_host(input.ty, shape, input.ty.decode(bytes))?, None)),
                 None => {
-                    let buffer = place(input)?;
+                    let buffer = buffer_for(input)?;
                     Ok((
                         View::dense(input.ty, Storage::Device(buffer.clone()), shape)?,
                         Some(buffer),
@@ -176,7 +176,7 @@ impl Subgraph {
     }
 
     fn finish(&self, stream: &Stream, queued: &Queued, deliver: Deliver<'_>) -> Result<()> {
-        queued.findings.report(stream, &self.program.nodes)?;
+        queued.check_results.report(stream, &self.program.nodes)?;
         for (at, (shape, bytes)) in queued.outputs.iter().enumerate() {
             deliver(at, shape, bytes)
                 .with_context(|| self.program.producer_of(&self.program.outputs[at]))?;

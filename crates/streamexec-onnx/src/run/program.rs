@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, ensure};
 use streamexec::{Buffer, Stream};
 
-use super::checks::Findings;
-use super::context::{Context, Notes};
+use super::checks::CheckResults;
+use super::context::{Context, SideEffects};
 use crate::kernel::{self, Kernels, Launcher};
 use crate::model::{Node, Value};
 use crate::ops::{self, Layer, Operator};
@@ -37,7 +37,7 @@ pub struct Program {
 pub struct Queued {
     /// Each output's shape, and its dense elements.
     pub outputs: Vec<(Vec<usize>, Buffer<u8>)>,
-    pub findings: Findings,
+    pub check_results: CheckResults,
     pub is_repeatable: bool,
 }
 
@@ -85,10 +85,10 @@ impl Program {
 
     /// Queues all nodes on `stream`, which may be recording. `uploads` is not.
     pub fn queue(&self, stream: &Stream, uploads: &Stream, inputs: &[View]) -> Result<Queued> {
-        let notes = Notes::default();
+        let side_effects = SideEffects::default();
         let context = |node, kernels| Context {
             launcher: Launcher { stream, uploads, kernels },
-            notes: &notes,
+            side_effects: &side_effects,
             node,
         };
         let ids = self.inputs.iter().map(|input| input.id);
@@ -124,8 +124,8 @@ impl Program {
             made.with_context(|| self.producer_of(value))
         };
         let outputs = self.outputs.iter().map(named).collect::<Result<_>>()?;
-        let findings = Findings::collect(stream, notes.checks.take())?;
-        Ok(Queued { outputs, findings, is_repeatable: !notes.has_downloaded.get() })
+        let check_results = CheckResults::collect(stream, side_effects.checks.take())?;
+        Ok(Queued { outputs, check_results, is_repeatable: !side_effects.has_downloaded.get() })
     }
 
     /// For a message.

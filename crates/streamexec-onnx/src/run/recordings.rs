@@ -10,7 +10,7 @@ use super::program::Queued;
 
 /// Each holds the memory of a whole run.
 const MOST_RECORDINGS: usize = 8;
-const MOST_NOTED: usize = 32;
+const MOST_SEEN: usize = 32;
 
 /// Each input's shape, and its bytes if it gives sizes.
 pub type Key = Vec<(Vec<usize>, Option<Vec<u8>>)>;
@@ -23,7 +23,7 @@ pub struct Recording {
 }
 
 /// What a run is to do.
-pub enum Turn {
+pub enum RunMode {
     RunNodes,
     Record,
     Replay(Box<Recording>),
@@ -35,7 +35,7 @@ struct State {
     /// A run takes its recording out, so concurrent runs never share one. The event follows its last replay.
     idle: VecDeque<(Key, Recording, Event)>,
     /// The keys of recent runs that a graph could repeat.
-    noted: VecDeque<Key>,
+    seen: VecDeque<Key>,
 }
 
 pub struct Recordings(Arc<Mutex<State>>);
@@ -53,17 +53,19 @@ impl Default for Recordings {
 }
 
 impl Recordings {
-    pub fn take(&self, key: &Key) -> Turn {
-        let (found, is_noted) = {
+    pub fn take(&self, key: &Key) -> RunMode {
+        let (found, was_seen) = {
             let mut state = self.0.lock();
             let at = state.idle.iter().rposition(|(own, ..)| own == key);
-            (at.and_then(|at| state.idle.remove(at)), state.noted.contains(key))
+            (at.and_then(|at| state.idle.remove(at)), state.seen.contains(key))
         };
         match found {
-            // A replay that failed has spoilt the graph's buffers for good.
-            Some((_, recorded, last)) if last.query().is_ok() => Turn::Replay(Box::new(recorded)),
-            _ if is_noted => Turn::Record,
-            _ => Turn::RunNodes,
+            // A replay that failed has poisoned the graph's buffers for good.
+            Some((_, recorded, last)) if last.query().is_ok() => {
+                RunMode::Replay(Box::new(recorded))
+            }
+            _ if was_seen => RunMode::Record,
+            _ => RunMode::RunNodes,
         }
     }
 
@@ -73,15 +75,15 @@ impl Recordings {
         if state.idle.len() > MOST_RECORDINGS
             && let Some((oldest, ..)) = state.idle.pop_front()
         {
-            state.noted.retain(|other| *other != oldest);
+            state.seen.retain(|other| *other != oldest);
         }
     }
 
-    pub fn note(&self, key: Key) {
-        let noted = &mut self.0.lock().noted;
-        noted.retain(|other| *other != key);
-        noted.push_back(key);
-        noted.drain(..noted.len().saturating_sub(MOST_NOTED));
+    pub fn mark_seen(&self, key: Key) {
+        let seen = &mut self.0.lock().seen;
+        seen.retain(|other| *other != key);
+        seen.push_back(key);
+        seen.drain(..seen.len().saturating_sub(MOST_SEEN));
     }
 }
 

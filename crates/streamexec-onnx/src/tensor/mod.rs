@@ -1,8 +1,9 @@
 //! Tensors as expressions.
 //!
-//! An element-wise operator computes nothing: it returns an expression of its operands. A transpose,
-//! slice or broadcast returns a [`View`] with other strides. Only an operator that needs elements in
-//! memory, such as a product, has an expression computed, as one kernel. That is all of the fusion.
+//! An element-wise operator computes nothing: it returns an expression of its operands. A
+//! transpose, slice or broadcast returns a [`View`] with other strides. Only an operator that needs
+//! elements in memory, such as a matmul, has an expression computed, as one kernel. That is all of
+//! the fusion.
 //!
 //! What is fused depends on ranks, types and constants, and never on sizes, since a new sequence
 //! length has to get the kernels of the last one.
@@ -57,7 +58,7 @@ impl Tensor {
 
     pub fn look_up(view: View, lookups: Vec<Lookup>) -> Self {
         let indices = lookups.iter().map(|lookup| lookup.index.shape());
-        let shape = shape::widest(indices.chain([&view.shape[..]]));
+        let shape = shape::broadcast_unchecked(indices.chain([&view.shape[..]]));
         Self::new(view.ty, shape, Expression::Load(view, lookups))
     }
 
@@ -83,7 +84,7 @@ impl Tensor {
         self.shape().len()
     }
 
-    /// It saturates.
+    /// The number of elements, which saturates.
     pub fn len(&self) -> usize {
         elements(self.shape()).unwrap_or(usize::MAX)
     }
@@ -105,7 +106,8 @@ impl Tensor {
         }
     }
 
-    /// Notes where its elements are. That frees what its expression held.
+    /// Replaces its expression with the view that holds the computed elements. That frees what the
+    /// expression held.
     pub fn resolve(&self, view: &View) {
         *self.0.expression.borrow_mut() = Expression::Load(view.clone(), Vec::new());
     }

@@ -17,7 +17,7 @@ pub enum Primitive {
     /// Of integers, with the sign of the dividend.
     Rem,
     Pow,
-    /// NaN wins.
+    /// NaN propagates.
     Max,
     Min,
     Equal,
@@ -71,7 +71,7 @@ impl Function {
 }
 
 impl Primitive {
-    /// On the host. It ignores the numbers past its own.
+    /// Computes it on the host. It ignores the operands that it does not take.
     pub fn of(self, [a, b, c]: [Number; 3]) -> Number {
         use Number::{Float, Int};
         let either = |floats: fn(f32, f32) -> f32, ints: fn(i64, i64) -> i64| match a {
@@ -107,23 +107,23 @@ impl Primitive {
 
 /// A tensor, or a literal that takes the type of the tensor beside it.
 pub trait Operand {
-    fn beside(self, other: &Tensor) -> Tensor;
+    fn with_type_of(self, other: &Tensor) -> Tensor;
 }
 
 impl Operand for Tensor {
-    fn beside(self, other: &Tensor) -> Tensor {
+    fn with_type_of(self, other: &Tensor) -> Tensor {
         self.cast(other.ty())
     }
 }
 
 impl Operand for &Tensor {
-    fn beside(self, other: &Tensor) -> Tensor {
+    fn with_type_of(self, other: &Tensor) -> Tensor {
         self.cast(other.ty())
     }
 }
 
 impl Operand for f32 {
-    fn beside(self, other: &Tensor) -> Tensor {
+    fn with_type_of(self, other: &Tensor) -> Tensor {
         Tensor::literal(other.ty(), self)
     }
 }
@@ -131,7 +131,7 @@ impl Operand for f32 {
 /// These don't check that shapes can be broadcast together. Computing the expression does.
 impl Tensor {
     fn apply(primitive: Primitive, ty: Type, operands: Vec<Self>) -> Self {
-        let shape = shape::widest(operands.iter().map(Self::shape));
+        let shape = shape::broadcast_unchecked(operands.iter().map(Self::shape));
         Self::new(ty, shape, Expression::Apply(primitive, operands))
     }
 
@@ -156,7 +156,7 @@ impl Tensor {
             Primitive::Equal | Primitive::Less | Primitive::LessOrEqual => Type::Bool,
             _ => self.ty(),
         };
-        Self::apply(primitive, ty, vec![self.clone(), other.beside(self)])
+        Self::apply(primitive, ty, vec![self.clone(), other.with_type_of(self)])
     }
 
     pub fn max(&self, other: impl Operand) -> Self {
@@ -176,7 +176,7 @@ impl Tensor {
     }
 
     pub fn is_above(&self, other: impl Operand) -> Self {
-        other.beside(self).is_below(self)
+        other.with_type_of(self).is_below(self)
     }
 
     pub fn is_nan(&self) -> Self {
@@ -192,12 +192,12 @@ impl Tensor {
     }
 
     pub fn reciprocal(&self) -> Self {
-        1.0.beside(self) / self
+        1.0.with_type_of(self) / self
     }
 
     /// `then` where this is true.
     pub fn select(&self, then: &Self, otherwise: impl Operand) -> Self {
-        let operands = vec![self.clone(), then.clone(), otherwise.beside(then)];
+        let operands = vec![self.clone(), then.clone(), otherwise.with_type_of(then)];
         Self::apply(Primitive::Select, then.ty(), operands)
     }
 }

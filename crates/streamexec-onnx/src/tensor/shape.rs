@@ -26,7 +26,7 @@ pub fn axis_of(axis: i64, rank: usize) -> Result<usize> {
 }
 
 /// What the shapes broadcast to, if they do.
-pub(super) fn widest<'a>(shapes: impl Iterator<Item = &'a [usize]>) -> Vec<usize> {
+pub(super) fn broadcast_unchecked<'a>(shapes: impl Iterator<Item = &'a [usize]>) -> Vec<usize> {
     let mut reversed = Vec::new();
     for shape in shapes {
         reversed.resize(reversed.len().max(shape.len()), 1);
@@ -37,7 +37,7 @@ pub(super) fn widest<'a>(shapes: impl Iterator<Item = &'a [usize]>) -> Vec<usize
 }
 
 pub fn broadcast(shapes: &[&[usize]]) -> Result<Vec<usize>> {
-    let all = widest(shapes.iter().copied());
+    let all = broadcast_unchecked(shapes.iter().copied());
     let fits = |own: &&[usize]| {
         own.iter().rev().zip(all.iter().rev()).all(|(own, all)| [1, *all].contains(own))
     };

@@ -1,4 +1,4 @@
-//! Elements that exist, and the strides that lead to them.
+//! Strided views of elements that need no computing.
 
 use std::sync::Arc;
 

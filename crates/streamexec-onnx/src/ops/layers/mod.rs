@@ -12,9 +12,9 @@ use streamexec::plugins::dnn::Activation;
 
 pub use self::patterns::layers;
 use super::Call;
-use super::attention::{Heads, attend};
-use super::norms::{Rows, normalise, softmax};
-use super::windows::convolve;
+use super::attention::{AttentionInputs, attend};
+use super::conv_pool::convolve;
+use super::norms::{NormParams, normalise, softmax};
 use crate::model::Node;
 use crate::run::Context;
 use crate::tensor::{Tensor, Type, View, axis_of, broadcast};
@@ -36,8 +36,8 @@ pub enum Layer {
         axes: [i64; 2],
         is_log: bool,
     },
-    /// `softmax(q k) v`, with those steps between the product and the softmax. `zeroed_rows` is a condition, and
-    /// what replaces the weights where that holds.
+    /// `softmax(q k) v`, with those steps between the first matmul and the softmax. `zeroed_rows`
+    /// is a condition, and what replaces the weights where that holds.
     Attention {
         tensors: [usize; 3],
         steps: Vec<ScoreStep>,
@@ -47,11 +47,11 @@ pub enum Layer {
 }
 
 pub enum ScoreStep {
-    Times(usize),
-    Over(usize),
-    Plus(usize),
+    Mul(usize),
+    Div(usize),
+    Add(usize),
     /// Replaces a score with `low` where the condition is, or is not, true.
-    Hide {
+    Mask {
         condition: usize,
         when: bool,
         low: f32,
@@ -79,7 +79,7 @@ impl Layer {
                     axes.iter().all(|own| axis_of(*own, x.rank()).is_ok_and(|own| own == axis))
                         && given.all(|it| it.shape() == &x.shape()[axis..]);
                 suits
-                    .then(|| normalise(c, x, Rows { axis, is_rms, epsilon, gain, bias }))
+                    .then(|| normalise(c, x, NormParams { axis, is_rms, epsilon, gain, bias }))
                     .transpose()
             }
             Self::Softmax { x, axes, is_log } => {
@@ -99,7 +99,7 @@ impl Layer {
                 // Whole rows of zeros among the weights are rows of zeros in the result.
                 let (condition, zero) = (get(values, condition)?, get(values, zero)?);
                 let rows = [&q.shape()[..q.rank().saturating_sub(1)], &[1]].concat();
-                if !is_within(condition, &rows) || host_number(zero)? != Some(0.0) {
+                if !broadcasts_to(condition, &rows) || host_number(zero)? != Some(0.0) {
                     return Ok(None);
                 }
                 Ok(attention(c, tensors, steps, *axis, values)?
@@ -109,8 +109,8 @@ impl Layer {
     }
 }
 
-/// Whether it can be broadcast to the shape.
-fn is_within(tensor: &Tensor, shape: &[usize]) -> bool {
+/// Whether the tensor can be broadcast to the shape.
+fn broadcasts_to(tensor: &Tensor, shape: &[usize]) -> bool {
     broadcast(&[shape, tensor.shape()]).is_ok_and(|all| all == shape)
 }
 
@@ -145,12 +145,12 @@ fn attention(
     };
     let Some((scale, mask)) = scale_and_mask(steps, values)? else { return Ok(None) };
     let mask_fits =
-        |mask: &Tensor| [q.ty(), Type::Bool].contains(&mask.ty()) && is_within(mask, &scores);
+        |mask: &Tensor| [q.ty(), Type::Bool].contains(&mask.ty()) && broadcasts_to(mask, &scores);
     if !fits(k, features) || !fits(v, keys) || !mask.iter().all(mask_fits) {
         return Ok(None);
     }
 
-    // Keys that still have to be computed are stored the right way round at once.
+    // Keys that still have to be computed are stored transposed at once, as attention needs them.
     if k.as_view().is_none() {
         let shape = [&k.shape()[..rank - 2], &[keys, features]].concat();
         let transposed = c.alloc(k.ty(), &shape)?.view.swapped(rank - 2, rank - 1);
@@ -163,35 +163,32 @@ fn attention(
     };
     let keys = c.view(k)?.swapped(rank - 2, rank - 1);
     let tensors = [with_heads(c.view(q)?)?, with_heads(keys)?, with_heads(c.view(v)?)?];
-    let y = attend(c, Heads { tensors, mask, scale: Some(scale), causal_offset: None })?;
+    let y = attend(c, AttentionInputs { tensors, mask, scale: Some(scale), causal_offset: None })?;
     Ok(Some(if rank == 3 { y.squeezed(0) } else { y }.into()))
 }
 
-/// The steps as one factor and one mask, if they can be put so.
+/// The steps as one factor and one mask, if they can be expressed so.
 fn scale_and_mask(steps: &[ScoreStep], values: &Values) -> Result<Option<(f32, Option<Tensor>)>> {
     let (mut scale, mut mask) = (1.0, None::<Tensor>);
     for (at, step) in steps.iter().enumerate() {
         let added = match *step {
-            ScoreStep::Times(ref id) | ScoreStep::Over(ref id) => {
+            ScoreStep::Mul(ref id) | ScoreStep::Div(ref id) => {
                 let (Some(factor), None) = (host_number(get(values, id)?)?, &mask) else {
                     return Ok(None);
                 };
-                scale = if matches!(step, ScoreStep::Times(_)) {
-                    scale * factor
-                } else {
-                    scale / factor
-                };
+                scale =
+                    if matches!(step, ScoreStep::Mul(_)) { scale * factor } else { scale / factor };
                 continue;
             }
-            ScoreStep::Plus(ref id) => get(values, id)?.clone(),
-            ScoreStep::Hide { ref condition, when, low: f32::NEG_INFINITY }
+            ScoreStep::Add(ref id) => get(values, id)?.clone(),
+            ScoreStep::Mask { ref condition, when, low: f32::NEG_INFINITY }
                 if mask.is_none() && at + 1 == steps.len() =>
             {
                 let condition = get(values, condition)?;
                 if when { !condition } else { condition.clone() }
             }
             // So low a number absorbs any finite score, so adding it is the same as replacing the score.
-            ScoreStep::Hide { ref condition, when, low } => {
+            ScoreStep::Mask { ref condition, when, low } => {
                 let (condition, low) = (get(values, condition)?, Tensor::literal(Type::F32, low));
                 let is_hidden = if when { condition.clone() } else { !condition };
                 match mask.take() {

@@ -9,7 +9,7 @@ use crate::model::{Node, Value};
 use crate::ops::norms::softmax_axis;
 use crate::tensor::{Number, Type};
 
-/// The most nodes between attention's first product and its softmax.
+/// The most nodes between attention's first matmul and its softmax.
 const MOST_SCORE_STEPS: usize = 8;
 
 /// A layer, and the indices of its nodes.
@@ -122,8 +122,8 @@ impl<'a> Graph<'a> {
         (axes.len() == 1 && node.int("keepdims", 1) != 0).then(|| (at, axes[0].int()))
     }
 
-    /// If the value is an input less a reduction of that: the input, the two nodes, and the axis.
-    fn shifted(&self, value: &Value, op: &str) -> Option<(&'a Value, [usize; 2], i64)> {
+    /// If the value is an input minus a reduction of that: the input, the two nodes, and the axis.
+    fn minus_reduction(&self, value: &Value, op: &str) -> Option<(&'a Value, [usize; 2], i64)> {
         let sub = self.made_by(value, "Sub")?;
         let (input, (reduction, axis)) =
             (self.input(sub, 0)?, self.reduction(self.input(sub, 1)?, op)?);
@@ -133,7 +133,7 @@ impl<'a> Graph<'a> {
     /// With `d = x - max(x)`, either `exp(d) / sum(exp(d))` or `d - log(sum(exp(d)))`.
     fn softmax(&self, exp: usize) -> Option<Found> {
         let (d, powers) = (self.input(exp, 0)?, self.result(exp)?);
-        let (x, first, axis) = self.shifted(d, "ReduceMax")?;
+        let (x, first, axis) = self.minus_reduction(d, "ReduceMax")?;
         let readers = self.consumers.get(&powers.id)?.iter();
         let (sum, same) = readers
             .filter_map(|at| self.result(*at))
@@ -147,7 +147,8 @@ impl<'a> Graph<'a> {
         Some((Layer::Softmax { x: x.id, axes: [axis, same], is_log }, own.collect()))
     }
 
-    /// `x / sqrt(mean(x²) + epsilon)`, where `x` may be an input less its mean, with any gain and bias.
+    /// `x / sqrt(mean(x²) + epsilon)`, where `x` may be an input minus its mean, with any gain and
+    /// bias.
     fn norm(&self, root: usize) -> Option<Found> {
         let add = self.made_by(self.input(root, 0)?, "Add")?;
         let ((mean, axis), epsilon) = [[0, 1], [1, 0]].into_iter().find_map(|[a, b]| {
@@ -174,7 +175,7 @@ impl<'a> Graph<'a> {
             }
             _ => return None,
         }
-        let centring = self.shifted(x, "ReduceMean");
+        let centring = self.minus_reduction(x, "ReduceMean");
         if let Some((input, nodes, axis)) = centring {
             x = input;
             own.extend(nodes);
@@ -207,7 +208,7 @@ impl<'a> Graph<'a> {
                 {
                     zeroed_rows = Some([self.input(next, 0)?.id, self.input(next, 1)?.id]);
                 }
-                _ if self.is_among_floats(next) => {}
+                _ if self.is_float_cast(next) => {}
                 _ => break,
             }
             own.push(next);
@@ -229,7 +230,7 @@ impl<'a> Graph<'a> {
     }
 
     /// A cast from floats to floats, which DNN has no need of.
-    fn is_among_floats(&self, at: usize) -> bool {
+    fn is_float_cast(&self, at: usize) -> bool {
         let is_float =
             |value: Option<&Value>| value.and_then(|it| it.ty).is_some_and(Type::is_float);
         self.nodes[at].op == "Cast" && is_float(self.input(at, 0)) && is_float(self.result(at))
@@ -239,15 +240,15 @@ impl<'a> Graph<'a> {
     fn nan_to_zero(&self, softmax: usize) -> Option<[usize; 2]> {
         let weights = self.result(softmax)?.id;
         let &[test, choice] = &self.consumers.get(&weights)?[..] else { return None };
-        let is_it = self.nodes[choice].op == "Where"
+        let is_match = self.nodes[choice].op == "Where"
             && self.next(test) == Some(choice)
             && self.made_by(self.input(choice, 0)?, "IsNaN") == Some(test)
             && scalar(self.input(choice, 1)?) == Some(0.0)
             && self.input(choice, 2)?.id == weights;
-        is_it.then_some([test, choice])
+        is_match.then_some([test, choice])
     }
 
-    /// The product from which a value comes, the steps since, and all of those nodes.
+    /// The matmul from which a value comes, the steps since, and all of those nodes.
     fn scores(&self, value: &Value, depth: usize) -> Option<(usize, Vec<ScoreStep>, Vec<usize>)> {
         let at = *self.producers.get(&value.id)?;
         let op = &*self.nodes[at].op;
@@ -256,22 +257,22 @@ impl<'a> Graph<'a> {
         }
         (0..self.nodes[at].inputs.len().min(3)).filter(|_| depth > 0).find_map(|side| {
             let step = match (op, side) {
-                ("Add", _) => Some(ScoreStep::Plus(self.input(at, 1 - side)?.id)),
-                ("Mul", _) => Some(ScoreStep::Times(self.input(at, 1 - side)?.id)),
-                ("Div", 0) => Some(ScoreStep::Over(self.input(at, 1)?.id)),
+                ("Add", _) => Some(ScoreStep::Add(self.input(at, 1 - side)?.id)),
+                ("Mul", _) => Some(ScoreStep::Mul(self.input(at, 1 - side)?.id)),
+                ("Div", 0) => Some(ScoreStep::Div(self.input(at, 1)?.id)),
                 ("Where", 1 | 2) => {
                     let low = scalar(self.input(at, 3 - side)?).filter(|low| *low <= -1e30)?;
-                    Some(ScoreStep::Hide { condition: self.input(at, 0)?.id, when: side == 2, low })
+                    Some(ScoreStep::Mask { condition: self.input(at, 0)?.id, when: side == 2, low })
                 }
-                _ if self.is_among_floats(at) => None,
+                _ if self.is_float_cast(at) => None,
                 _ => return None,
             };
             let from = self.input(at, side)?;
             self.next(*self.producers.get(&from.id)?)?;
-            let (product, mut steps, mut own) = self.scores(from, depth - 1)?;
+            let (matmul, mut steps, mut own) = self.scores(from, depth - 1)?;
             steps.extend(step);
             own.push(at);
-            Some((product, steps, own))
+            Some((matmul, steps, own))
         })
     }
 }

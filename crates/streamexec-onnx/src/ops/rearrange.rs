@@ -31,15 +31,15 @@ pub fn operators() -> Vec<Operator> {
 }
 
 pub fn concat(c: &Context<'_>, parts: &[&Tensor], axis: usize) -> Result<View> {
-    let model = parts.iter().find(|part| part.len() > 0).unwrap_or(&parts[0]);
-    let (ty, mut shape, mut total) = (model.ty(), model.shape().to_vec(), 0usize);
+    let reference = parts.iter().find(|part| part.len() > 0).unwrap_or(&parts[0]);
+    let (ty, mut shape, mut total) = (reference.ty(), reference.shape().to_vec(), 0usize);
     ensure!(axis < shape.len(), "the inputs differ in rank");
     // The runtime's own kernel lets an empty placeholder, such as a first cache, have any other sizes.
     let is_placeholder = |part: &Tensor| {
-        let differs = |at: usize| at != axis && part.shape()[at] != model.shape()[at];
-        model.len() > 0
+        let differs = |at: usize| at != axis && part.shape()[at] != reference.shape()[at];
+        reference.len() > 0
             && part.len() == 0
-            && part.rank() == model.rank()
+            && part.rank() == reference.rank()
             && (0..part.rank()).any(differs)
     };
     let parts = &Vec::from_iter(parts.iter().filter(|part| !is_placeholder(part)));

@@ -1,4 +1,4 @@
-//! Products of matrices, through BLAS.
+//! Matrix multiplication, through BLAS.
 
 use anyhow::{Result, ensure};
 use streamexec::Buffer;
@@ -102,7 +102,7 @@ impl Matrices {
 }
 
 impl Layout {
-    /// That of matrices which are stored row by row.
+    /// The layout of matrices which are stored row by row.
     fn of(view: &View) -> Option<Self> {
         let axes = Vec::from_iter(view.axes());
         let (batch, [(_, down), (columns, along)]) = axes.split_last_chunk()?;
