@@ -14,8 +14,8 @@ pub(crate) struct Cache {
     /// A page has all layers, so that it is one range to claim.
     page_len: usize,
     free: BTreeSet<u32>,
-    /// Those that failed work may have left unreadable until they are filled.
-    spoilt: BTreeSet<u32>,
+    /// The pages that failed work may have poisoned. They are filled before their next use.
+    poisoned: BTreeSet<u32>,
 }
 
 impl Cache {
@@ -26,31 +26,31 @@ impl Cache {
         let (len, last) =
             page_len.checked_mul(pages).zip(pages.try_into().ok()).with_context(failed)?;
         let buffer = model.kernels.executor.alloc(len).with_context(failed)?;
-        Ok(Self { buffer, page_len, free: (0..last).collect(), spoilt: BTreeSet::new() })
+        Ok(Self { buffer, page_len, free: (0..last).collect(), poisoned: BTreeSet::new() })
     }
 
     pub fn tokens(&self) -> usize {
         self.buffer.len() / self.page_len * PAGE
     }
 
-    /// The lowest free pages, if there are enough for so many tokens.
-    pub fn take(&mut self, tokens: usize) -> Option<Vec<u32>> {
+    /// The lowest free pages, if there are enough for this many tokens.
+    pub fn allocate(&mut self, tokens: usize) -> Option<Vec<u32>> {
         let count = tokens.div_ceil(PAGE);
         (count <= self.free.len())
             .then(|| (0..count).filter_map(|_| self.free.pop_first()).collect())
     }
 
-    pub fn give_back(&mut self, pages: &[u32]) {
+    pub fn release(&mut self, pages: &[u32]) {
         self.free.extend(pages);
     }
 
-    pub fn spoil(&mut self, pages: &[u32]) {
-        self.spoilt.extend(pages);
+    pub fn mark_poisoned(&mut self, pages: &[u32]) {
+        self.poisoned.extend(pages);
     }
 
     pub fn repair(&mut self, stream: &Stream, pages: &[u32]) -> streamexec::Result<()> {
         for page in pages {
-            if self.spoilt.remove(page) {
+            if self.poisoned.remove(page) {
                 stream.fill(&self.buffer.view(self.range(*page))?, 0.0)?;
             }
         }

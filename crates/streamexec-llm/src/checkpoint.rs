@@ -20,11 +20,11 @@ pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 
-/// A shape, and weights in one or more safetensors files.
+/// A model's configuration, and its weights in one or more safetensors files.
 pub struct Checkpoint {
     config: Config,
     pub(crate) shards: Vec<Shard>,
-    /// With the shard of each. Offsets count from the start of its file.
+    /// Each tensor by name, with the index of its shard. Offsets count from the start of its file.
     tensors: BTreeMap<String, (usize, TensorInfo)>,
 }
 
@@ -75,8 +75,21 @@ pub(crate) fn shard_names(folder: &Path) -> Result<BTreeSet<String>> {
 impl Checkpoint {
     /// Reads a folder's `config.json`, and maps its `model.safetensors` or the shards of its index.
     ///
+    /// # Errors
+    /// A file is missing or damaged, or the model is not a Llama or a GPT-2 that this crate supports.
+    ///
     /// # Safety
     /// Nothing may change those files while this or a model of it lives.
+    ///
+    /// ```
+    /// # use streamexec_llm::{Checkpoint, seeded};
+    /// # let folder = tempfile::tempdir()?;
+    /// # seeded::save(&seeded::tiny_llama(), 7, folder.path())?;
+    /// // SAFETY: nothing writes those files any more.
+    /// let checkpoint = unsafe { Checkpoint::open(folder.path())? };
+    /// assert_eq!(checkpoint.config().layers, 2);
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub unsafe fn open(folder: &Path) -> Result<Self> {
         let mut own =
             Self { config: read_config(folder)?, shards: Vec::new(), tensors: BTreeMap::new() };
@@ -151,7 +164,7 @@ impl Checkpoint {
         Ok(Tensor { shard: *shard, bytes: info.data_offsets.0..info.data_offsets.1, format })
     }
 
-    /// Some of its elements. They are read and not mapped, so that they don't stay in memory.
+    /// Reads some of a tensor's elements. They
     pub(crate) fn read(&self, tensor: &Tensor, elements: Range<usize>) -> Result<Vec<f32>> {
         let (path, size) = (&self.shards[tensor.shard].path, tensor.format.bits() / 8);
         let mut bytes = vec![0; elements.len() * size];

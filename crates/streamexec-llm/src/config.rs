@@ -22,21 +22,21 @@ pub enum Family {
 pub struct Config {
     /// How its layers are built.
     pub family: Family,
-    /// The features of a token between layers.
+    /// The hidden size: the features of a token between layers.
     pub width: usize,
-    /// The features within a layer's MLP.
+    /// The intermediate size: the features within a layer's MLP.
     pub inner: usize,
-    /// The heads of attention in a layer.
+    /// The query heads in a layer.
     pub heads: usize,
-    /// The heads of keys and values that those share.
+    /// The key and value heads, which the query heads share.
     pub kv_heads: usize,
-    /// The features of a head.
+    /// The head dimension: the features of one head.
     pub head: usize,
-    /// The layers.
+    /// The number of layers.
     pub layers: usize,
-    /// The most tokens that it reads.
+    /// The context length: the most tokens that it takes as input.
     pub context: usize,
-    /// The tokens that it knows.
+    /// The vocabulary's size.
     pub vocabulary: usize,
     pub(crate) epsilon: f32,
     /// RoPE's angle for each position, for each pair of a head's features.
@@ -156,12 +156,26 @@ impl Config {
         })
     }
 
-    /// How many tokens can follow a prompt. The last is made, but never read.
+    /// How many tokens can follow a prompt. The last is generated but never fed back, so it takes
+    /// no place in the context.
     pub fn room_after(&self, prompt: &[u32]) -> usize {
         (self.context + 1).saturating_sub(prompt.len())
     }
 
     /// Refuses a prompt that is empty, has an unknown token, or leaves no room for `more` tokens.
+    ///
+    /// ```
+    /// # use streamexec_llm::{Checkpoint, seeded};
+    /// # let folder = tempfile::tempdir()?;
+    /// # seeded::save(&seeded::tiny_llama(), 7, folder.path())?;
+    /// # // SAFETY: nothing writes those files any more.
+    /// # let checkpoint = unsafe { Checkpoint::open(folder.path())? };
+    /// let config = checkpoint.config();
+    /// assert_eq!((config.context, config.room_after(&[1, 2, 3])), (140, 138));
+    /// assert!(config.check_prompt(&[1, 2, 3], 138).is_ok());
+    /// assert!(config.check_prompt(&[1, 2, 3], 139).is_err());
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub fn check_prompt(&self, prompt: &[u32], more: usize) -> Result<()> {
         let (len, room, Self { context, vocabulary, .. }) =
             (prompt.len(), self.room_after(prompt), self);
@@ -195,7 +209,7 @@ fn frequencies(keys: Keys<'_>, head: usize) -> Result<Vec<f32>> {
             Ok(plain.collect())
         }
         Some(kind) if kind == "default" => Ok(plain.collect()),
-        // Long waves are stretched, short ones are kept, and those between are mixed.
+        // Long wavelengths are scaled up, short ones are kept, and those between are interpolated.
         Some(kind) if kind == "llama3" => {
             let number = |key| rope.number(key, None).with_context(|| format!("{name} is wrong"));
             let (factor, trained) =

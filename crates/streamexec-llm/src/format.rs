@@ -19,7 +19,7 @@ pub enum Weights {
     Q4_0,
 }
 
-/// That of one matrix. `kernels/matrix.h` has the layouts.
+/// The format of one matrix. `kernels/matrix.h` has the layouts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Format {
     F32,
@@ -73,28 +73,30 @@ impl Format {
 }
 
 /// A NaN counts as the largest, so that a damaged weight is not lost.
-fn largest_size(block: &[f32; BLOCK]) -> f32 {
+fn largest_magnitude(block: &[f32; BLOCK]) -> f32 {
     f32::from_bits(block.iter().fold(0, |most, it| most.max(it.abs().to_bits())))
 }
 
-/// Gives what the weights are multiplied by.
+/// Appends a block's scale, and returns the factor that quantises its weights.
 fn append_scale(scale: f32, out: &mut Vec<u8>) -> f32 {
     out.extend(f16::from_f32(scale).to_le_bytes());
     if scale == 0.0 { 0.0 } else { 1.0 / scale }
 }
 
 fn append_q8_0(block: &[f32; BLOCK], out: &mut Vec<u8>) {
-    let factor = append_scale(largest_size(block) / 127.0, out);
+    let factor = append_scale(largest_magnitude(block) / 127.0, out);
     // This rounds as `round` does, without a call for each weight.
     let half = 0.5f32.next_down();
     out.extend(block.map(|weight| (weight * factor + half.copysign(weight)) as i8 as u8));
 }
 
-/// The first weight of the largest size becomes -8.
+/// The first weight of the largest magnitude becomes -8.
 fn append_q4_0(block: &[f32; BLOCK], out: &mut Vec<u8>) {
-    let size = largest_size(block);
-    let factor =
-        append_scale(block.iter().find(|it| it.abs() == size).unwrap_or(&size) / -8.0, out);
+    let magnitude = largest_magnitude(block);
+    let factor = append_scale(
+        block.iter().find(|it| it.abs() == magnitude).unwrap_or(&magnitude) / -8.0,
+        out,
+    );
     let nibbles = block.map(|weight| ((weight * factor + 8.5) as u8).min(15));
     out.extend((0..BLOCK / 2).map(|at| nibbles[at] | nibbles[at + BLOCK / 2] << 4));
 }

@@ -12,14 +12,14 @@ use crate::format::Format;
 pub(crate) const PAGE: usize = 64;
 /// The teams that a GPU's group usually has.
 pub(crate) const TEAMS: usize = 8;
-/// The parts into which a step's attention divides a context, at most.
+/// The parts into which a decode step's attention divides a context, at most.
 pub(crate) const MOST_SPLITS: usize = 128;
 
 macro_rules! text {
     ($($file:literal),*) => { concat!(include_str!("kernels/common.h") $(, include_str!(concat!("kernels/", $file)))*) };
 }
 
-/// With the name and the defines of each.
+/// Compiled modules, by their name and defines.
 type Modules = HashMap<(&'static str, Vec<(&'static str, String)>), Module>;
 
 pub(crate) struct Kernels {
@@ -54,7 +54,7 @@ impl Kernels {
     }
 
     /// `embed`, `dots`, `tiles`, `finish` or `finish_step`, for matrices of one format.
-    pub fn of_matrix(
+    pub fn matrix_kernel(
         &self,
         name: &'static str,
         format: Format,
@@ -95,7 +95,7 @@ impl Kernels {
         self.module("attention", text!("attention.h", "prompt.c", "step.c"), defines)?.kernel(name)
     }
 
-    /// As many as give each of a group's teams at most one head of one split.
+    /// The splits of one group: as many as give each of its teams at most one head of one split.
     pub fn group_splits(&self) -> usize {
         (TEAMS / (self.config.heads / self.config.kv_heads)).max(1)
     }

@@ -9,9 +9,8 @@
 //! // SAFETY: nothing writes those files any more.
 //! let checkpoint = unsafe { Checkpoint::open(folder.path())? };
 //! let model = Model::load(&streamexec::open("host")?, &checkpoint, Weights::Q8_0)?;
-//! for token in model.generate(Request::new([5, 6, 7], 4))? {
-//!     println!("{}", token?.id);
-//! }
+//! let tokens: Vec<_> = model.generate(Request::new([5, 6, 7], 4))?.collect::<Result<_, _>>()?;
+//! assert_eq!(tokens.len(), 4);
 //! # Ok::<(), anyhow::Error>(())
 //! ```
 //!
@@ -28,14 +27,14 @@ mod names;
 pub mod seeded;
 mod weights;
 
-mod products;
+mod matmul;
 
 mod model;
 
 mod cache;
 
-mod prompt;
-mod step;
+mod decode;
+mod prefill;
 
 mod batch;
 mod score;

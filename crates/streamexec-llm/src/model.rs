@@ -1,4 +1,4 @@
-//! The weights on a device, and the two ends of the way through them.
+//! The weights on a device, and the two ends of the forward pass: embedding and sampling.
 //!
 //! Launches in this crate rest on three things: weights are checked against the model's shape when
 //! they are loaded, tokens are below its vocabulary, and each position has a page.
@@ -12,8 +12,8 @@ use crate::checkpoint::Checkpoint;
 use crate::config::{Config, Family};
 use crate::format::Weights;
 use crate::kernels::Kernels;
+use crate::matmul::Epilogue;
 use crate::names::OUTPUT;
-use crate::products::Finish;
 use crate::weights::{Linear, Loader, Matrix, Norm};
 
 /// A token's id and position, and the bits of the temperature and the draw that choose the next.
@@ -21,7 +21,7 @@ pub(crate) type Input = [u32; 4];
 /// A token's id, and the bits of the largest logit.
 pub(crate) type Chosen = [u32; 2];
 
-/// What one step gives.
+/// A generated token.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Token {
     /// The token that was chosen.
@@ -41,7 +41,7 @@ pub(crate) struct Layer {
 /// A model on a device. Its weights are frozen, so any number of threads can generate with it.
 pub struct Model {
     pub(crate) kernels: Kernels,
-    /// Of tokens, and for GPT-2 of positions.
+    /// The embedding tables: of tokens, and for GPT-2 of positions.
     embeddings: Vec<Matrix>,
     frequencies: Buffer<f32>,
     pub(crate) layers: Vec<Layer>,
@@ -52,6 +52,21 @@ pub struct Model {
 
 impl Model {
     /// Puts the weights on the device. Kernels are compiled when they are first needed.
+    ///
+    /// # Errors
+    /// A tensor is missing or has another shape or type, 32 does not divide the width of a matrix
+    /// that is to be quantised, or the device is full.
+    ///
+    /// ```
+    /// # use streamexec_llm::{Checkpoint, Model, Weights, seeded};
+    /// # let folder = tempfile::tempdir()?;
+    /// # seeded::save(&seeded::tiny_llama(), 7, folder.path())?;
+    /// # // SAFETY: nothing writes those files any more.
+    /// # let checkpoint = unsafe { Checkpoint::open(folder.path())? };
+    /// let model = Model::load(&streamexec::open("host")?, &checkpoint, Weights::Q4_0)?;
+    /// assert_eq!(model.config(), checkpoint.config());
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub fn load(executor: &Executor, checkpoint: &Checkpoint, weights: Weights) -> Result<Self> {
         let (config, stream) = (checkpoint.config(), &executor.stream()?);
         stream.set_name("loading");
@@ -106,7 +121,7 @@ impl Model {
         Ok(stream.synchronize().map(|()| model)?)
     }
 
-    /// Leaves a prompt's products with weights of `f32` to the executor's provider of BLAS.
+    /// Makes prefill use the executor's provider of BLAS for matmuls with weights of `f32`.
     #[must_use]
     pub fn with_blas(self) -> Self {
         Self { uses_blas: true, ..self }
@@ -117,11 +132,12 @@ impl Model {
         &self.kernels.config
     }
 
-    pub(crate) fn activation(&self) -> Finish {
-        if self.config().family == Family::Gpt2 { Finish::Gelu } else { Finish::Gate }
+    pub(crate) fn activation(&self) -> Epilogue {
+        if self.config().family == Family::Gpt2 { Epilogue::Gelu } else { Epilogue::Gate }
     }
 
-    /// Gives the first activations, and RoPE's cosines and sines. So many tokens lie side by side in both.
+    /// Gives the first activations, and RoPE's cosines and sines. In both, blocks of `side_by_side`
+    /// tokens are interleaved, feature by feature.
     pub(crate) fn embed(
         &self,
         stream: &Stream,
@@ -143,9 +159,13 @@ impl Model {
                 side_by_side as i64,
                 x.write(),
             );
-            // SAFETY: see this module's first lines.
+            // SAFETY: see the invariants at the top of this module.
             unsafe {
-                stream.launch(&self.kernels.of_matrix("embed", table.format, &[])?, grid, args)?
+                stream.launch(
+                    &self.kernels.matrix_kernel("embed", table.format, &[])?,
+                    grid,
+                    args,
+                )?
             };
         }
         if !angles.is_empty() {
@@ -171,7 +191,7 @@ impl Model {
             x,
             Some(&self.last_norm),
             &self.output,
-            Finish::Store,
+            Epilogue::Store,
             &logits,
         )?;
         let (fields, chosen) = (inputs.cast::<u32>()?, chosen.cast::<u32>()?);

@@ -27,12 +27,13 @@ pub fn smollm2() -> Value {
     })
 }
 
-/// Sizes that no tile or vector divides.
+/// The shape of a tiny GPT-2, with sizes that no tile or vector divides.
 pub fn tiny_gpt2() -> Value {
     json!({ "n_embd": 21, "n_head": 3, "n_layer": 2, "n_positions": 19, "vocab_size": 301 })
 }
 
-/// Rows of one, two and three blocks of 32, and a context of three pages.
+/// The shape of a tiny Llama, with rows of one, two and three blocks of 32, and a context of three
+/// pages.
 pub fn tiny_llama() -> Value {
     json!({
         "model_type": "llama", "dtype": "bfloat16", "hidden_size": 32, "intermediate_size": 96, "head_dim": 16,
@@ -41,7 +42,21 @@ pub fn tiny_llama() -> Value {
     })
 }
 
-/// Writes a `config.json`, and random weights of its `dtype` with which every layer matters.
+/// Writes a `config.json`, and random weights of its `dtype`, scaled so that every layer affects
+/// the output.
+///
+/// # Errors
+/// The configuration is not supported, or a file cannot be written.
+///
+/// ```
+/// # use streamexec_llm::{Checkpoint, Family, seeded};
+/// let folder = tempfile::tempdir()?;
+/// seeded::save(&seeded::tiny_gpt2(), 7, folder.path())?;
+/// // SAFETY: nothing writes those files any more.
+/// let checkpoint = unsafe { Checkpoint::open(folder.path())? };
+/// assert_eq!(checkpoint.config().family, Family::Gpt2);
+/// # Ok::<(), anyhow::Error>(())
+/// ```
 pub fn save(json: &Value, seed: u64, folder: &Path) -> Result<()> {
     let config = Config::parse(json)?;
     let (format, dtype) = match json["dtype"].as_str() {
@@ -51,22 +66,23 @@ pub fn save(json: &Value, seed: u64, folder: &Path) -> Result<()> {
     };
     let (mut random, mut tensors) = (fastrand::Rng::with_seed(seed), Vec::new());
     let is_gpt2 = config.family == Family::Gpt2;
-    let mut add = |name: &str, shape: &[usize], mean: f32, reach: f32, biases: Option<usize>| {
-        let bias = biases.filter(|_| is_gpt2).map(|len| ("bias", vec![len], 0.0, 0.2));
-        for (part, shape, mean, reach) in
-            [("weight", shape.to_vec(), mean, reach)].into_iter().chain(bias)
-        {
-            let values = (0..shape.iter().product::<usize>())
-                .map(|_| mean + reach * (2.0 * random.f32() - 1.0));
-            let mut bytes = Vec::new();
-            format.append_row(&Vec::from_iter(values), &mut bytes);
-            tensors.push((format!("{name}.{part}"), shape, bytes));
-        }
-    };
-    let reach = |inputs: usize| if is_gpt2 { 3.0 } else { 2.0 } / (inputs as f32).sqrt();
+    let mut add =
+        |name: &str, shape: &[usize], mean: f32, amplitude: f32, biases: Option<usize>| {
+            let bias = biases.filter(|_| is_gpt2).map(|len| ("bias", vec![len], 0.0, 0.2));
+            for (part, shape, mean, amplitude) in
+                [("weight", shape.to_vec(), mean, amplitude)].into_iter().chain(bias)
+            {
+                let values = (0..shape.iter().product::<usize>())
+                    .map(|_| mean + amplitude * (2.0 * random.f32() - 1.0));
+                let mut bytes = Vec::new();
+                format.append_row(&Vec::from_iter(values), &mut bytes);
+                tensors.push((format!("{name}.{part}"), shape, bytes));
+            }
+        };
+    let amplitude = |inputs: usize| if is_gpt2 { 3.0 } else { 2.0 } / (inputs as f32).sqrt();
     let (width, (tokens, positions, last_norm)) = (config.width, config.outer_names());
     for name in [tokens].into_iter().chain((!config.is_tied).then_some(OUTPUT)) {
-        add(name, &[config.vocabulary, width], 0.0, reach(width), None);
+        add(name, &[config.vocabulary, width], 0.0, amplitude(width), None);
     }
     positions.into_iter().for_each(|name| add(name, &[config.context, width], 0.0, 1.0, None));
     add(last_norm, &[width], 1.0, 0.2, Some(width));
@@ -75,7 +91,7 @@ pub fn save(json: &Value, seed: u64, folder: &Path) -> Result<()> {
         for (parts, inputs) in layer.linears {
             for (name, outputs) in parts {
                 let shape = if is_gpt2 { [inputs, outputs] } else { [outputs, inputs] };
-                add(&name, &shape, 0.0, reach(inputs), Some(outputs));
+                add(&name, &shape, 0.0, amplitude(inputs), Some(outputs));
             }
         }
     }

@@ -15,7 +15,7 @@ pub(crate) const SETTINGS: &str = "tokenizer_config.json";
 pub(crate) const OPTIONAL: [&str; 4] =
     [SETTINGS, "special_tokens_map.json", "generation_config.json", "chat_template.jinja"];
 
-/// A model's vocabulary, its chat template, and the tokens that end its turn.
+/// A model's vocabulary, its chat template, and the tokens that end its reply.
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     template: Option<String>,
@@ -26,6 +26,20 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     /// Reads a folder's `tokenizer.json`, and the settings beside it.
+    ///
+    /// # Errors
+    /// `tokenizer.json` is missing, or one of the files is damaged.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let file = serde_json::json!({
+    /// #     "model": { "type": "BPE", "vocab": { "a": 0, "b": 1, "ab": 2 }, "merges": ["a b"] },
+    /// # });
+    /// # std::fs::write(folder.path().join("tokenizer.json"), file.to_string())?;
+    /// let tokenizer = streamexec_llm::Tokenizer::open(folder.path())?;
+    /// assert!(!tokenizer.can_chat()); // this folder has no chat template
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub fn open(folder: &Path) -> Result<Self> {
         let (file, [settings, older, generation, template]) =
             (folder.join(TOKENIZER), OPTIONAL.map(|name| folder.join(name)));
@@ -60,7 +74,7 @@ impl Tokenizer {
         Ok(Self { inner, template, special, end_tokens })
     }
 
-    /// The tokens that end a text or a turn.
+    /// The tokens that end a text or a chat reply.
     pub fn end_tokens(&self) -> &[u32] {
         &self.end_tokens
     }
@@ -70,18 +84,73 @@ impl Tokenizer {
         self.template.is_some()
     }
 
-    /// The tokens of a text to continue, after any that the model wants before each.
+    /// The tokens of a text to continue, with the special tokens that the model adds, such as BOS.
+    ///
+    /// # Errors
+    /// The text is empty, or the tokenizer cannot encode it.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let file = serde_json::json!({
+    /// #     "model": { "type": "BPE", "vocab": { "a": 0, "b": 1, "ab": 2 }, "merges": ["a b"] },
+    /// #     "post_processor": {
+    /// #         "type": "TemplateProcessing", "pair": [],
+    /// #         "single": [
+    /// #             { "SpecialToken": { "id": "<s>", "type_id": 0 } },
+    /// #             { "Sequence": { "id": "A", "type_id": 0 } },
+    /// #         ],
+    /// #         "special_tokens": { "<s>": { "id": "<s>", "ids": [3], "tokens": ["<s>"] } },
+    /// #     },
+    /// # });
+    /// # std::fs::write(folder.path().join("tokenizer.json"), file.to_string())?;
+    /// # let tokenizer = streamexec_llm::Tokenizer::open(folder.path())?;
+    /// // In this vocabulary "a" is 0, "ab" is 2, and BOS is 3.
+    /// assert_eq!(tokenizer.encode("aba")?, [3, 2, 0]);
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         ensure!(!text.is_empty(), "the prompt is empty");
         Ok(self.inner.encode_fast(text, true).map_err(Error::from_boxed)?.get_ids().into())
     }
 
-    /// The tokens of just this text.
+    /// The tokens of just this text, with no special tokens added.
+    ///
+    /// # Errors
+    /// The tokenizer cannot encode the text.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let file = serde_json::json!({
+    /// #     "model": { "type": "BPE", "vocab": { "a": 0, "b": 1, "ab": 2 }, "merges": ["a b"] },
+    /// # });
+    /// # std::fs::write(folder.path().join("tokenizer.json"), file.to_string())?;
+    /// # let tokenizer = streamexec_llm::Tokenizer::open(folder.path())?;
+    /// // In this vocabulary "a" is 0, and "ab" is 2.
+    /// assert_eq!(tokenizer.encode_plain("aba")?, [2, 0]);
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.inner.encode_fast(text, false).map_err(Error::from_boxed)?.get_ids().into())
     }
 
     /// The tokens of a user's message in the chat template, up to where the answer starts.
+    ///
+    /// # Errors
+    /// The message is empty, or the model has no chat template, or its template fails.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let file = serde_json::json!({
+    /// #     "model": { "type": "BPE", "vocab": { "a": 0, "<": 1, ">": 2 }, "merges": [] },
+    /// #     "decoder": { "type": "Fuse" },
+    /// # });
+    /// # std::fs::write(folder.path().join("tokenizer.json"), file.to_string())?;
+    /// # std::fs::write(folder.path().join("chat_template.jinja"), "<{{ messages[0].content }}>")?;
+    /// # let tokenizer = streamexec_llm::Tokenizer::open(folder.path())?;
+    /// // This model's template is `<{{ messages[0].content }}>`.
+    /// assert_eq!(tokenizer.decode(&tokenizer.encode_chat("a")?)?, "<a>");
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub fn encode_chat(&self, message: &str) -> Result<Vec<u32>> {
         ensure!(!message.is_empty(), "the prompt is empty");
         let template = self.template.as_ref().context("the model has no chat template")?;
@@ -90,54 +159,107 @@ impl Tokenizer {
     }
 
     /// The text of some tokens.
+    ///
+    /// # Errors
+    /// The tokenizer's decoder fails.
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let file = serde_json::json!({
+    /// #     "model": { "type": "BPE", "vocab": { "a": 0, "b": 1, "ab": 2 }, "merges": ["a b"] },
+    /// #     "decoder": { "type": "Fuse" },
+    /// # });
+    /// # std::fs::write(folder.path().join("tokenizer.json"), file.to_string())?;
+    /// # let tokenizer = streamexec_llm::Tokenizer::open(folder.path())?;
+    /// // In this vocabulary "a" is 0, and "ab" is 2.
+    /// assert_eq!(tokenizer.decode(&[2, 0])?, "aba");
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         self.inner.decode(ids, false).map_err(Error::from_boxed)
     }
 
     /// Decodes the tokens that follow a prompt, one at a time.
+    ///
+    /// # Errors
+    /// As for [`decode`](Self::decode).
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let file = serde_json::json!({
+    /// #     "model": { "type": "BPE", "vocab": { "a": 0, "b": 1, "ab": 2 }, "merges": ["a b"] },
+    /// #     "decoder": { "type": "Fuse" },
+    /// # });
+    /// # std::fs::write(folder.path().join("tokenizer.json"), file.to_string())?;
+    /// # let tokenizer = streamexec_llm::Tokenizer::open(folder.path())?;
+    /// // In this vocabulary "a" is 0, and "b" is 1.
+    /// let mut text = tokenizer.stream(&[0, 0])?;
+    /// assert_eq!(text.push(1)?, "b");
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub fn stream(&self, prompt: &[u32]) -> Result<TextStream<'_>> {
         // With a token for each byte, one of four that follow each other starts a character.
-        let (mut ids, mut given) = (Vec::new(), String::new());
+        let (mut ids, mut emitted_text) = (Vec::new(), String::new());
         for len in 4..8 {
             ids = prompt[prompt.len().saturating_sub(len)..].to_vec();
-            given = self.decode(&ids)?;
-            if !given.starts_with(char::REPLACEMENT_CHARACTER) {
+            emitted_text = self.decode(&ids)?;
+            if !emitted_text.starts_with(char::REPLACEMENT_CHARACTER) {
                 break;
             }
         }
-        Ok(TextStream { tokenizer: self, given, old: ids.len(), ids })
+        Ok(TextStream { tokenizer: self, emitted_text, emitted_ids: ids.len(), ids })
     }
 }
 
-/// Text as it comes. A token can end within a character, and its space can depend on the one before.
+/// An incremental decoder of tokens. A token can end within a character, and its leading space can
+/// depend on the token before.
 pub struct TextStream<'a> {
     tokenizer: &'a Tokenizer,
-    /// The text of the first `old`, which is `given`, is out already.
+    /// The first `emitted_ids` of these have been returned already, as `emitted_text`.
     ids: Vec<u32>,
-    old: usize,
-    given: String,
+    emitted_ids: usize,
+    emitted_text: String,
 }
 
 impl TextStream<'_> {
     /// The text that this token completes, which may be none.
+    ///
+    /// # Errors
+    /// As for [`Tokenizer::decode`].
+    ///
+    /// ```
+    /// # let folder = tempfile::tempdir()?;
+    /// # let file = serde_json::json!({
+    /// #     "model": { "type": "BPE", "vocab": { "<0xC3>": 0, "<0xA9>": 1 }, "merges": [] },
+    /// #     "decoder": { "type": "ByteFallback" },
+    /// # });
+    /// # std::fs::write(folder.path().join("tokenizer.json"), file.to_string())?;
+    /// # let tokenizer = streamexec_llm::Tokenizer::open(folder.path())?;
+    /// // Tokens 0 and 1 are the two bytes of "é".
+    /// let mut text = tokenizer.stream(&[])?;
+    /// assert_eq!(text.push(0)?, "");
+    /// assert_eq!(text.push(1)?, "é");
+    /// assert_eq!(text.rest()?, "");
+    /// # Ok::<(), anyhow::Error>(())
+    /// ```
     pub fn push(&mut self, id: u32) -> Result<String> {
         self.ids.push(id);
         let text = self.rest()?;
         if text.is_empty() || text.ends_with(char::REPLACEMENT_CHARACTER) {
             return Ok(String::new());
         }
-        self.ids.drain(..self.old);
-        (self.old, self.given) = (self.ids.len(), self.tokenizer.decode(&self.ids)?);
+        self.ids.drain(..self.emitted_ids);
+        (self.emitted_ids, self.emitted_text) = (self.ids.len(), self.tokenizer.decode(&self.ids)?);
         Ok(text)
     }
 
-    /// What is still held back.
+    /// The text that `push` still holds back, such as an incomplete character.
     pub fn rest(&self) -> Result<String> {
         let all = self.tokenizer.decode(&self.ids)?;
-        match all.strip_prefix(&self.given) {
+        match all.strip_prefix(&self.emitted_text) {
             Some(rest) => Ok(rest.into()),
-            // A stray byte spoils the whole run of bytes that it is in.
-            None => self.tokenizer.decode(&self.ids[self.old..]),
+            // A stray byte garbles the whole run of bytes that it is in.
+            None => self.tokenizer.decode(&self.ids[self.emitted_ids..]),
         }
     }
 }

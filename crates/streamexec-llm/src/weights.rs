@@ -135,7 +135,7 @@ impl Loader<'_> {
     fn view(&mut self, tensor: &Tensor) -> Result<Option<Buffer<u8>>> {
         let map = &self.checkpoint.shards[tensor.shard].map;
         let fits = map.len() as u64 <= self.stream.executor().description().limits.max_allocation;
-        // GPT-2 uses little of its file as it lies, and a GPU would get a copy of it all.
+        // GPT-2 uses little of its file as it is stored, and a GPU would get a copy of it all.
         let is_wasted =
             self.is_gpt2() && self.stream.executor().description().kind != DeviceKind::Cpu;
         if !fits || is_wasted || !tensor.bytes.start.is_multiple_of(tensor.format.bits() / 8) {

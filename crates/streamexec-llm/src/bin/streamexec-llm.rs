@@ -11,7 +11,7 @@ use clap::Parser;
 use streamexec::PluginConfig;
 use streamexec_llm::{Model, Weights};
 
-const USUAL_TOKENS: usize = 512;
+const DEFAULT_TOKENS: usize = 512;
 
 /// Answers a message with a language model, on any device.
 #[derive(Parser)]
@@ -49,7 +49,7 @@ fn run(Arguments { prompt, model, weights, raw, tokens, common }: Arguments) -> 
         true => (&*prompt, tokenizer.encode(&prompt)?),
         false => ("", tokenizer.encode_chat(&prompt)?),
     };
-    let tokens = tokens.unwrap_or(USUAL_TOKENS.min(checkpoint.config().room_after(&ids)));
+    let tokens = tokens.unwrap_or(DEFAULT_TOKENS.min(checkpoint.config().room_after(&ids)));
     checkpoint.config().check_prompt(&ids, tokens)?;
     let model = Model::load(&executor, &checkpoint, weights)?;
     if !raw && !tokenizer.can_chat() {

@@ -12,7 +12,7 @@ use ureq::{Agent, Body, RequestBuilder};
 const NETWORK_TIMEOUT: Option<Duration> = Some(Duration::from_secs(300));
 const MOST_REDIRECTS: usize = 10;
 
-/// Marks a failure that may pass, with the wait that the server asks for.
+/// Marks a failure that is worth a retry, with the wait that the server asks for.
 #[derive(Debug)]
 pub(super) struct Transient(pub Option<Duration>);
 
@@ -22,9 +22,9 @@ impl std::fmt::Display for Transient {
     }
 }
 
-pub(super) struct Answer {
+pub(super) struct Reply {
     pub response: Response<Body>,
-    /// Only the Hub and its proper mirrors tell these two.
+    /// Only the Hub and its proper mirrors send this and `hash`.
     pub commit: Option<String>,
     /// The file's SHA-256, or for a small one git's SHA-1.
     pub hash: Option<String>,
@@ -73,21 +73,21 @@ impl Client {
     }
 
     /// Asks for a file's bytes from an offset on.
-    pub fn get(&self, address: &str, from: u64) -> Result<Answer> {
-        self.ask(|address| self.agent.get(address), address, from)
+    pub fn get(&self, address: &str, from: u64) -> Result<Reply> {
+        self.send(|address| self.agent.get(address), address, from)
     }
 
-    pub fn head(&self, address: &str) -> Result<Answer> {
-        self.ask(|address| self.agent.head(address), address, 0)
+    pub fn head(&self, address: &str) -> Result<Reply> {
+        self.send(|address| self.agent.head(address), address, 0)
     }
 
     /// The token goes to no other server than the endpoint.
-    fn ask(
+    fn send(
         &self,
         method: impl Fn(&str) -> RequestBuilder<WithoutBody>,
         address: &str,
         from: u64,
-    ) -> Result<Answer> {
+    ) -> Result<Reply> {
         let (mut address, mut commit, mut hash) = (address.to_owned(), None, None);
         for _ in 0..MOST_REDIRECTS {
             let (mut request, server) = (method(&address), origin(&address)?);
@@ -107,10 +107,10 @@ impl Client {
                 _ => anyhow!(error),
             })?;
             if commit.is_none()
-                && let Some(told) = hexadecimal(header(&response, "x-repo-commit"))
+                && let Some(reported) = hexadecimal(header(&response, "x-repo-commit"))
             {
                 (commit, hash) = (
-                    Some(told),
+                    Some(reported),
                     hexadecimal(header(&response, "x-linked-etag").or(header(&response, "etag"))),
                 );
             }
@@ -126,7 +126,7 @@ impl Client {
             match header(&response, "location").filter(|_| status.is_redirection()) {
                 Some(path) if path.starts_with('/') => address = server + path,
                 Some(other) => address = other.into(),
-                None => return Ok(Answer { response, commit, hash }),
+                None => return Ok(Reply { response, commit, hash }),
             }
         }
         bail!("the server redirects more than {MOST_REDIRECTS} times")

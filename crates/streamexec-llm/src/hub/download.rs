@@ -1,4 +1,5 @@
-//! Brings the files of one commit into the cache. A file gets its name only whole, and with the right hash.
+//! Brings the files of one commit into the cache. A file gets its final name only once it is
+//! complete and has the right hash.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -10,10 +11,10 @@ use aws_lc_rs::digest;
 use indicatif::{ProgressBar, ProgressStyle};
 use ureq::http::StatusCode;
 
-use super::client::{Answer, Client, Transient};
+use super::client::{Client, Reply, Transient};
 use crate::checkpoint::CONFIG;
 
-/// In a row, with no new byte.
+/// The most consecutive attempts that bring no new byte.
 const MOST_ATTEMPTS: u32 = 6;
 const FIRST_WAIT: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
@@ -74,8 +75,8 @@ impl Download {
 
     /// `furthest` is the most bytes of the file that have been here.
     fn attempt(&mut self, file: &str, furthest: &mut u64) -> Result<bool> {
-        let mut answer = self.client.get(&self.address(file), 0)?;
-        match answer.response.status() {
+        let mut reply = self.client.get(&self.address(file), 0)?;
+        match reply.response.status() {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND if file == CONFIG => return Ok(false),
             StatusCode::NOT_FOUND => {
@@ -90,31 +91,31 @@ impl Download {
             }
             other => bail!("the server says {other}"),
         }
-        // The Hub's own clients ask with HEAD, so some mirrors tell the commit only then.
-        if answer.commit.is_none()
-            && let Ok(told) = self.client.head(&self.address(file))
+        // The Hub's own clients ask with HEAD, so some mirrors send the commit only then.
+        if reply.commit.is_none()
+            && let Ok(head) = self.client.head(&self.address(file))
         {
-            (answer.commit, answer.hash) = (told.commit, told.hash);
+            (reply.commit, reply.hash) = (head.commit, head.hash);
         }
-        if let Some(commit) = answer.commit.take().filter(|_| file == CONFIG) {
+        if let Some(commit) = reply.commit.take().filter(|_| file == CONFIG) {
             self.revision = commit;
         }
-        let (blobs, hash) = (self.repository.join("blobs"), answer.hash.take());
+        let (blobs, hash) = (self.repository.join("blobs"), reply.hash.take());
         for folder in [&blobs, &self.locks, &self.folder()] {
             fs::create_dir_all(folder)
                 .with_context(|| format!("cannot create {}", folder.display()))?;
         }
         let name = hash.as_deref().unwrap_or(file);
         let (blob, partial) = (blobs.join(name), blobs.join(format!("{name}.incomplete")));
-        let turn = File::create(self.locks.join(format!("{name}.lock")))?;
-        turn.lock()?;
+        let lock_file = File::create(self.locks.join(format!("{name}.lock")))?;
+        lock_file.lock()?;
         if hash.is_none() || !blob.exists() {
             // Without a hash, nothing would show that the two parts are of one file.
             let kept = hash.as_ref().and(fs::metadata(&partial).ok()).map_or(0, |it| it.len());
             if kept > 0 {
-                answer = self.client.get(&self.address(file), kept)?;
+                reply = self.client.get(&self.address(file), kept)?;
             }
-            let received = receive(answer, file, &partial, kept);
+            let received = receive(reply, file, &partial, kept);
             *furthest = fs::metadata(&partial).map_or(0, |it| it.len()).max(*furthest);
             received?;
             if hash.is_some() && hash_like(name, &partial)? != name {
@@ -136,15 +137,15 @@ impl Download {
     }
 }
 
-/// Adds the answer to the bytes that are `kept`, or replaces them if it is the whole file.
-fn receive(answer: Answer, label: &str, partial: &Path, kept: u64) -> Result<()> {
-    let (mut file, kept) = match answer.response.status() {
+/// Appends the reply to the bytes that are `kept`, or replaces them if it is the whole file.
+fn receive(reply: Reply, label: &str, partial: &Path, kept: u64) -> Result<()> {
+    let (mut file, kept) = match reply.response.status() {
         StatusCode::OK => (File::create(partial)?, 0),
         StatusCode::PARTIAL_CONTENT => (File::options().append(true).open(partial)?, kept),
         StatusCode::RANGE_NOT_SATISFIABLE => return Ok(()),
         other => bail!("the server says {other}"),
     };
-    let mut body = answer.response.into_body();
+    let mut body = reply.response.into_body();
     let bar = body
         .content_length()
         .map_or_else(ProgressBar::no_length, |rest| ProgressBar::new(kept.saturating_add(rest)));

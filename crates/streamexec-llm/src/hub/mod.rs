@@ -33,8 +33,18 @@ fn path(name: &str) -> Option<PathBuf> {
     )
 }
 
-/// The folder that `model` is, or else the one to which it has been downloaded. Only a model that is
-/// not here whole causes any request.
+/// Finds a model's folder. `model` is a folder, or else a name on the Hub, which is downloaded
+/// unless the cache has all of its files.
+///
+/// # Errors
+/// It is neither a folder nor a name, a download fails or is forbidden, or the model that it
+/// downloads is not supported.
+///
+/// ```
+/// let local = tempfile::tempdir()?;
+/// assert_eq!(streamexec_llm::hub::folder(local.path())?, local.path());
+/// # Ok::<(), anyhow::Error>(())
+/// ```
 pub fn folder(model: &Path) -> Result<PathBuf> {
     if model.is_dir() {
         return Ok(model.into());
@@ -115,7 +125,7 @@ fn can_run(folder: &Path) -> bool {
         && shard_names(folder).is_ok_and(|all| all.iter().all(|name| has(name)))
 }
 
-/// Another client may have fetched only some files. No GPT-2 is made to chat.
+/// Another client may have fetched only some files. No GPT-2 has a chat template.
 fn may_lack_template(snapshot: &Path) -> bool {
     let absent = snapshot.join("../../.no_exist").join(snapshot.file_name().unwrap_or_default());
     read_config(snapshot).is_ok_and(|config| config.family != Family::Gpt2)

@@ -1,15 +1,15 @@
 /* Attention has HEADS heads of HEAD features. SHARERS of them use each of KV_HEADS heads of keys and values.
  *
  * A page of the cache is [layer][KV head][keys, values]. Keys are [feature][token], and values
- * [token][feature], so that both sums run over what does not lie side by side. */
+ * [token][feature], so that both sums run over the axis that is not contiguous. */
 #define SHARERS (HEADS / KV_HEADS)
 #define QKV ((HEADS + 2 * KV_HEADS) * HEAD)
 #define KEYS(page, kv_head) (cache + (((i64)(page) * LAYERS + layer) * KV_HEADS + (kv_head)) * 2 * HEAD * PAGE)
 #define VALUES(page, kv_head) (KEYS(page, kv_head) + HEAD * PAGE)
-/* Scores are powers of two. */
+/* The scale includes log2(e), so that the softmax can use exp2. */
 #define QUERY_SCALE (1.44269504f / sqrtf((float)HEAD))
 
-/* RoPE turns feature d of a head together with d + HALF. `angles` has HALF cosines, and then the sines. */
+/* RoPE rotates feature d of a head together with d + HALF. `angles` has HALF cosines, and then the sines. */
 #define HALF (HEAD / 2)
 #if ROTARY
 #define ROTATED(features, angles, d, pitch) \

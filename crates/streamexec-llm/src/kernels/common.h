@@ -3,8 +3,8 @@
 
 /* The tokens of a page of the KV cache, and of a block of a prompt.
  *
- * A step's activations are [token][feature]. A prompt's are [block][feature][token], so that tokens
- * lie side by side for vectors, warps and tiles. */
+ * A decode step's activations are [token][feature]. Prefill's are [block][feature][token], so that tokens lie
+ * side by side for vectors, warps and tiles. */
 #define PAGE 64
 
 /* The fields of `Input` in model.rs. They stay on the device, so every step is the very same graph. */

@@ -1,4 +1,4 @@
-/* Products of a step's few tokens, with the norm before them and all that is element-wise after them.
+/* The matmuls of a decode step's few tokens, fused with the norm before them and the epilogue after them.
  *
  * A group has TOKENS tokens of K features, and `share` rows. A team has ROWS of those, and PASS tokens
  * at a time. NORM is 0 for none, 1 for RMSNorm and 2 for LayerNorm. */

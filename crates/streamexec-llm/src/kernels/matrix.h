@@ -1,8 +1,8 @@
 /* A matrix of weights, with a row for each output. BITS is 4 or 8 if it is quantised. Otherwise it
  * is 0, and the weights have the type WEIGHT.
  *
- * A quantised row is an even number of blocks. Each has its scale as an f16, and then 32 weights:
- * signed bytes, or nibbles that are 8 too large, with the first 16 in the bytes' low halves. */
+ * A quantised row is an even number of blocks. Each has its scale as an f16, and then 32 weights: signed
+ * bytes, or nibbles with an offset of 8, with the first 16 in the bytes' low halves. */
 #define JOIN(a, b) JOIN_EXPANDED(a, b)
 #define JOIN_EXPANDED(a, b) a##b
 #define f32_to_f32(x) (x)
@@ -22,7 +22,7 @@
 #define WEIGHT_AT(row, i) JOIN(WEIGHT, _to_f32)((row)[i])
 #endif
 
-/* `Finish` in products.rs. GATE is SiLU, and then a second matrix's product with MULTIPLY. */
+/* `Epilogue` in matmul.rs. GATE is SiLU, and then a second matrix's matmul with MULTIPLY. */
 enum { STORE, ADD, GELU, GATE, MULTIPLY };
 HELPER float gelu(float v) { return 0.5f * v * (1.0f + tanhf(0.7978845608f * (v + 0.044715f * v * v * v))); }
 HELPER float silu(float v) { return v / (1.0f + expf(-v)); }

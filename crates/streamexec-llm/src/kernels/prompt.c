@@ -1,4 +1,4 @@
-/* A prompt's norms and attention. `pages` has a page for each block, and `earlier` blocks are in the cache. */
+/* Prefill's norms and attention. `pages` has a page for each block, and `earlier` blocks are in the cache. */
 
 /* A group has a block, and each of its 8 teams some of the features. `shift` is null for RMSNorm. */
 #define EACH_FEATURE(i) for (i64 i = part; i < WIDTH; i += 8)
@@ -42,8 +42,8 @@ KERNEL void append_kv(const float *restrict qkv, const float *restrict angles, c
         FOR(d, 0, HEAD) VALUES(page, kv_head)[j * HEAD + d] = own[((HEADS + KV_HEADS + kv_head) * HEAD + d) * PAGE + j];
 }
 
-/* A group has one head of a block, and goes through the keys SIDE at a time. Each query is a column of
- * both tiles, so the softmax needs no reduction among members. */
+/* A group has one head of a block, and goes through the keys SIDE at a time. Each query is a column of both
+ * tiles, so the softmax needs no reduction among threads. */
 #define SIDE MIN(PAGE, MAX_TILE_SIDE)
 #define FEATURES MIN(ROUND_UP(HEAD, 16), MAX_TILE_SIDE)
 KERNEL void attend_prompt(const float *restrict queries, const float *restrict cache, const u32 *restrict pages,

@@ -1,8 +1,8 @@
-/* A step's attention, and the choice of its tokens. */
+/* A decode step's attention, and the choice of its tokens. */
 
-/* A token's pages are dealt out to splits. A team has one head and one split, and leaves a part: HEAD
- * weighted sums, the largest score, and the sum of the weights. A group has GROUP_SPLITS splits of one
- * KV head of one token. `pages` has a row of `most_pages` for each token. */
+/* A token's pages go to splits round-robin, as in Flash-Decoding. A team has one head and one split, and
+ * writes a partial result: HEAD weighted sums, the largest score, and the sum of the weights. A group has
+ * GROUP_SPLITS splits of one KV head of one token. `pages` has a row of `most_pages` for each token. */
 #define PART_OF(token, head, split) (parts + (((token) * HEADS + (head)) * splits + (split)) * (HEAD + 2))
 KERNEL void attend(const u32 *restrict inputs, const float *restrict qkv, const float *restrict angles,
                    const u32 *restrict pages, i64 most_pages, i64 layer, float *cache, float *parts) {
@@ -65,7 +65,8 @@ KERNEL void merge_splits(const float *restrict parts, i64 splits, float *y) {
     }
 }
 
-/* A group has a token. It writes the next, which exists whatever the logits are, and then the largest logit. */
+/* A group has a token. It writes the next token's id, which is valid whatever the logits are, and then the
+ * largest logit. */
 #define RUNS 256
 #define RUN ((VOCABULARY + RUNS - 1) / RUNS)
 KERNEL void choose(const u32 *restrict inputs, const float *restrict all_logits, u32 *chosen) {
@@ -80,7 +81,7 @@ KERNEL void choose(const u32 *restrict inputs, const float *restrict all_logits,
     }
     FOR_SUM(float, total, run, 0, temperature > 0 ? RUNS : 0) total += sums[run];
     ONCE {
-        /* The first of the largest also takes what rounding leaves of a draw. */
+        /* The argmax is also the fallback for a draw that rounding leaves past the last token. */
         u32 id = argmax_index(key);
         if (temperature > 0) {
             int run = 0;

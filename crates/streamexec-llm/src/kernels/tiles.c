@@ -1,4 +1,4 @@
-/* Products of a prompt. A group has SHARE rows, and a block of tokens with `k` features. */
+/* The matmuls of prefill. A group has SHARE rows, and a block of tokens with `k` features. */
 #define HEIGHT MIN(SHARE, MAX_TILE_SIDE)
 #define SIDE MIN(PAGE, MAX_TILE_SIDE)
 #define ROW(i) (rows + MIN(down + (i), count - 1) * PITCH(k))

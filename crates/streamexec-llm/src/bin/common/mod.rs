@@ -32,9 +32,11 @@ fn temperature(text: &str) -> Result<f32, &'static str> {
 }
 
 pub fn status(result: Result<()>) -> ExitCode {
-    let is_cut_off = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     match result {
-        Err(error) if !error.downcast_ref().is_some_and(is_cut_off) || error.chain().len() > 1 => {
+        Err(error)
+            if !error.downcast_ref().is_some_and(is_broken_pipe) || error.chain().len() > 1 =>
+        {
             _ = writeln!(io::stderr(), "error: {error:#}");
             ExitCode::FAILURE
         }
@@ -52,7 +54,7 @@ fn show(text: &str) -> io::Result<()> {
     io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
 }
 
-/// In tokens a second.
+/// The speeds of prefill and of decoding, in tokens a second.
 pub struct Speeds {
     pub prompt: f64,
     pub answer: f64,
@@ -79,7 +81,7 @@ impl Common {
             temperature: self.temperature,
             seed: self.seed.unwrap_or_else(|| fastrand::u64(..)),
         };
-        // This compiles the kernels and reads the weights, so that the speeds count neither.
+        // This compiles the kernels and pages in the weights, so that the speeds count neither.
         model
             .generate(Request::new(&prompt[..1], tokens.min(2)))?
             .try_for_each(|token| token.map(drop))?;

@@ -1,22 +1,22 @@
-//! Reads one token of each of several texts, as one graph.
+//! A decode step: runs one token of each of several sequences through the model, as one graph.
 
 use streamexec::{Buffer, Claims, Graph, Grid, Result, Stream};
 
 use crate::cache::Cache;
 use crate::kernels::MOST_SPLITS;
+use crate::matmul::Epilogue;
 use crate::model::{Chosen, Input, Model};
-use crate::products::Finish;
 
-/// It serves the same texts for as long as it lives.
-pub(crate) struct Step {
+/// It serves the same sequences for as long as it lives.
+pub(crate) struct DecodeStep {
     stream: Stream,
     graph: Graph,
     inputs: Buffer<Input>,
     chosen: Buffer<Chosen>,
 }
 
-impl Step {
-    /// For texts with these pages.
+impl DecodeStep {
+    /// Records the step for sequences with these pages.
     pub fn record(model: &Model, cache: &Cache, pages: &[&[u32]]) -> Result<Self> {
         let (config, kernels, tokens) = (model.config(), &model.kernels, pages.len());
         let (stream, most_pages) =
@@ -42,13 +42,13 @@ impl Step {
             let [x, angles] = model.embed(on, &inputs, 1)?;
             let features = |count: usize| on.alloc::<f32>(tokens * count);
             let (qkv, inner) =
-                (features(model.layers[0].qkv.outputs(Finish::Store))?, features(config.inner)?);
-            let (parts, heard) = (
+                (features(model.layers[0].qkv.outputs(Epilogue::Store))?, features(config.inner)?);
+            let (parts, attended) = (
                 features(config.heads * splits * (config.head + 2))?,
                 features(config.heads * config.head)?,
             );
             for (at, layer) in (0i64..).zip(&model.layers) {
-                kernels.dots(on, &x, Some(&layer.norms[0]), &layer.qkv, Finish::Store, &qkv)?;
+                kernels.dots(on, &x, Some(&layer.norms[0]), &layer.qkv, Epilogue::Store, &qkv)?;
                 let pages = cache.buffer.write().claiming(&claims);
                 let args = (
                     fields.read(),
@@ -66,10 +66,10 @@ impl Step {
                     on.launch(
                         &merge,
                         Grid::groups_2d(config.heads, tokens),
-                        (parts.read(), splits as i64, heard.write()),
+                        (parts.read(), splits as i64, attended.write()),
                     )?;
                 }
-                kernels.dots(on, &heard, None, &layer.attention_out, Finish::Add, &x)?;
+                kernels.dots(on, &attended, None, &layer.attention_out, Epilogue::Add, &x)?;
                 kernels.dots(
                     on,
                     &x,
@@ -78,7 +78,7 @@ impl Step {
                     model.activation(),
                     &inner,
                 )?;
-                kernels.dots(on, &inner, None, &layer.mlp_down, Finish::Add, &x)?;
+                kernels.dots(on, &inner, None, &layer.mlp_down, Epilogue::Add, &x)?;
             }
             model.choose(on, &inputs, &x, &chosen)
         })?;

@@ -1,30 +1,30 @@
-//! Reads many tokens of one text at once, in blocks of a page.
+//! Prefill: runs many tokens of one sequence through the model at once, in blocks of a page.
 
 use streamexec::{Buffer, Claims, Grid, Result, Rows, Stream};
 
 use crate::cache::Cache;
 use crate::format::Format;
 use crate::kernels::PAGE;
+use crate::matmul::Epilogue;
 use crate::model::{Chosen, Input, Model};
-use crate::products::Finish;
 use crate::weights::{Linear, Norm};
 
-/// The most tokens of one text that are read at once.
+/// The most tokens of one sequence that are prefilled at once.
 pub(crate) const CHUNK: usize = 8 * PAGE;
 
-/// Some tokens on their way through the model.
-pub(crate) struct Prompt<'a> {
+/// The prefill of one chunk of a sequence.
+pub(crate) struct Prefill<'a> {
     model: &'a Model,
     stream: &'a Stream,
-    /// The last block is filled up with the last token.
+    /// The last block is padded with the last token.
     inputs: Buffer<Input>,
     len: usize,
     x: Buffer<f32>,
 }
 
-impl<'a> Prompt<'a> {
-    /// Queues all layers. The inputs start at a page, and `pages` are those of the whole text.
-    pub fn read(
+impl<'a> Prefill<'a> {
+    /// Queues all layers. The inputs start at a page, and `pages` are those of the whole sequence.
+    pub fn queue(
         model: &'a Model,
         stream: &'a Stream,
         cache: &Cache,
@@ -41,10 +41,12 @@ impl<'a> Prompt<'a> {
             (cache.claims(&pages[earlier..], Claims::write), cache.claims(pages, Claims::read));
         let (table, earlier) = (stream.upload(pages)?, earlier as i64);
         let (append_kv, attend) = (kernels.get("append_kv")?, kernels.get("attend_prompt")?);
-        let (queries, heard) =
-            (own.features(config.heads * config.head)?, own.features(config.heads * config.head)?);
+        let (queries, attended) = (
+            own.alloc_activations(config.heads * config.head)?,
+            own.alloc_activations(config.heads * config.head)?,
+        );
         for (at, layer) in (0i64..).zip(&model.layers) {
-            let qkv = own.after_norm(&layer.norms[0], &layer.qkv, Finish::Store)?;
+            let qkv = own.norm_and_matmul(&layer.norms[0], &layer.qkv, Epilogue::Store)?;
             let (to_cache, from_cache) =
                 (cache.buffer.write().claiming(&written), cache.buffer.read().claiming(&read));
             // SAFETY: the buffers have the model's shape, and the kernels use only the claimed pages.
@@ -59,36 +61,45 @@ impl<'a> Prompt<'a> {
                     queries.write(),
                 );
                 stream.launch(&append_kv, Grid::groups_2d(config.kv_heads, blocks), args)?;
-                let args = (queries.read(), from_cache, table.read(), earlier, at, heard.write());
+                let args =
+                    (queries.read(), from_cache, table.read(), earlier, at, attended.write());
                 stream.launch(&attend, Grid::groups_2d(config.heads, blocks), args)?;
             }
-            own.product(&heard, &layer.attention_out, Finish::Add, &own.x)?;
-            let inner = own.after_norm(&layer.norms[1], &layer.mlp_up, model.activation())?;
-            own.product(&inner, &layer.mlp_down, Finish::Add, &own.x)?;
+            own.matmul(&attended, &layer.attention_out, Epilogue::Add, &own.x)?;
+            let inner = own.norm_and_matmul(&layer.norms[1], &layer.mlp_up, model.activation())?;
+            own.matmul(&inner, &layer.mlp_down, Epilogue::Add, &own.x)?;
         }
         Ok(own)
     }
 
-    fn features(&self, count: usize) -> Result<Buffer<f32>> {
+    fn alloc_activations(&self, count: usize) -> Result<Buffer<f32>> {
         self.stream.alloc(self.inputs.len() * count)
     }
 
-    fn product(
+    fn matmul(
         &self,
         x: &Buffer<f32>,
         linear: &Linear,
-        finish: Finish,
+        epilogue: Epilogue,
         y: &Buffer<f32>,
     ) -> Result<()> {
         match self.model.uses_blas && linear.matrices[0].format == Format::F32 {
-            true => self.model.kernels.gemm(self.stream, x, linear, finish, y),
-            false => self.model.kernels.tiles(self.stream, x, linear, finish, y),
+            true => self.model.kernels.gemm(self.stream, x, linear, epilogue, y),
+            false => self.model.kernels.tiles(self.stream, x, linear, epilogue, y),
         }
     }
 
-    fn after_norm(&self, norm: &Norm, linear: &Linear, finish: Finish) -> Result<Buffer<f32>> {
-        let (normal, y) = (self.features(linear.inputs)?, self.features(linear.outputs(finish))?);
-        let args = (self.x.read(), norm.gain.read(), norm.shift.read(), normal.write());
+    fn norm_and_matmul(
+        &self,
+        norm: &Norm,
+        linear: &Linear,
+        epilogue: Epilogue,
+    ) -> Result<Buffer<f32>> {
+        let (normalised, y) = (
+            self.alloc_activations(linear.inputs)?,
+            self.alloc_activations(linear.outputs(epilogue))?,
+        );
+        let args = (self.x.read(), norm.gain.read(), norm.shift.read(), normalised.write());
         // SAFETY: all have the model's width.
         unsafe {
             self.stream.launch(
@@ -97,7 +108,7 @@ impl<'a> Prompt<'a> {
                 args,
             )?
         };
-        self.product(&normal, linear, finish, &y).map(|()| y)
+        self.matmul(&normalised, linear, epilogue, &y).map(|()| y)
     }
 
     /// Queues the choice of the token that follows the last.
@@ -111,6 +122,6 @@ impl<'a> Prompt<'a> {
 
     /// Queues every token's logits, as `[block][logit][token]`.
     pub fn logits(&self) -> Result<Buffer<f32>> {
-        self.after_norm(&self.model.last_norm, &self.model.output, Finish::Store)
+        self.norm_and_matmul(&self.model.last_norm, &self.model.output, Epilogue::Store)
     }
 }
