@@ -37,8 +37,8 @@
     feature = "nccl"
 ))]
 mod library;
-mod needs;
-mod partial;
+mod poison;
+mod support;
 
 pub mod blas;
 pub mod collectives;

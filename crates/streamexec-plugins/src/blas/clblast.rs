@@ -11,12 +11,12 @@ use streamexec_core::{
 use super::portable::Portable;
 use super::product::{Blas, Product};
 use crate::library::{check_driver, function, open, status};
-use crate::needs::invalid;
+use crate::support::invalid;
 
 const ROW_MAJOR: i32 = 101;
-const AS_IT_IS: i32 = 111;
-/// It indexes with 32 bits.
-const REACH: u64 = 1 << 32;
+const NO_TRANSPOSE: i32 = 111;
+/// CLBlast indexes with 32 bits.
+const ADDRESSABLE_BYTES: u64 = 1 << 32;
 /// Fewer multiplications than this are not worth a call for each batch.
 const LEAST_WORK: usize = 1 << 18;
 
@@ -27,7 +27,8 @@ type Routine<T> = unsafe extern "C" fn(
     T, Handle, usize, usize, *mut Handle, *mut Handle,
 ) -> i32;
 
-/// CLBlast's batched routine is not among them: for large products it ignores offsets and strides.
+/// The routines for `f32` and `f64`. CLBlast's batched routine is not used: for large GEMMs it
+/// ignores offsets and strides.
 static API: LazyLock<Result<(Routine<f32>, Routine<f64>)>> = LazyLock::new(|| {
     // SAFETY: the library is the system's, and these are the types in clblast_c.h.
     unsafe {
@@ -37,7 +38,7 @@ static API: LazyLock<Result<(Routine<f32>, Routine<f64>)>> = LazyLock::new(|| {
     }
 });
 
-/// It has the portable provider for what CLBlast lacks.
+/// It holds the portable provider, as the fallback for what CLBlast lacks.
 pub(super) struct ClBlast(Arc<dyn Blas>);
 
 impl Provider for ClBlast {
@@ -60,20 +61,22 @@ impl Blas for ClBlast {
     fn gemm(&self, stream: &Stream, product: &Product) -> Result<()> {
         let device = stream.executor().description();
         check_driver(device, dlpack::OPENCL, "opencl")?;
-        // It sums half floats in their own type, refuses a size of 0, and has no path for one row
-        // that leaves C unread. Nor can it be told to compile ahead.
-        let is_small = |bytes: &streamexec_core::Buffer<u8>| {
-            ((bytes.allocation_offset() + bytes.len()) as u64) < REACH
+        // CLBlast sums half floats in their own type, refuses a size of 0, and has no path for one
+        // row that leaves C unread. Nor can it be told to compile ahead.
+        let is_addressable = |bytes: &streamexec_core::Buffer<u8>| {
+            ((bytes.allocation_offset() + bytes.len()) as u64) < ADDRESSABLE_BYTES
         };
         let Product { m, n, k, batches, .. } = *product;
-        let suits = k > 0
+        let is_supported = k > 0
             && !product.any_size
             && m.min(n) > 1
             && (batches == 1 || (m * n).saturating_mul(k) >= LEAST_WORK)
             && has_room_to_pad(product, device);
         let (singles, doubles) = API.clone()?;
         match product.input {
-            _ if !(suits && product.matrices.iter().all(|own| is_small(&own.bytes))) => {
+            _ if !(is_supported
+                && product.matrices.iter().all(|own| is_addressable(&own.bytes))) =>
+            {
                 self.0.gemm(stream, product)
             }
             ScalarType::F32 => {
@@ -85,7 +88,8 @@ impl Blas for ClBlast {
     }
 }
 
-/// It may copy all three matrices into one buffer, padded to its tiles, and indexes that with an `int`.
+/// CLBlast may copy all three matrices into one buffer, padded to its tiles, and indexes that with
+/// an `int`.
 fn has_room_to_pad(product: &Product, device: &DeviceDescription) -> bool {
     const LARGEST_TILE: u128 = 256;
     let [m, n, k] =
@@ -102,21 +106,23 @@ fn run<T: Copy + Send + Sync + 'static>(
     [alpha, beta]: [T; 2],
 ) -> Result<()> {
     let (&Product { m, n, k, batches, .. }, [a, b, c]) = (product, &product.matrices);
-    let [ta, tb] = [a, b].map(|own| AS_IT_IS + i32::from(own.transposed));
+    let [ta, tb] = [a, b].map(|own| NO_TRANSPOSE + i32::from(own.transposed));
     let [(lda, sa), (ldb, sb), (ldc, sc)] = [a, b, c].map(|own| (own.leading, own.stride));
     let call = move |call: &NativeCall<'_>| {
         // A graph may have been given other buffers.
-        let place = |at: usize| match call.buffer(at)? {
-            NativeBuffer { handle, offset, len, .. } if ((offset + len) as u64) < REACH => {
+        let locate = |at: usize| match call.buffer(at)? {
+            NativeBuffer { handle, offset, len, .. }
+                if ((offset + len) as u64) < ADDRESSABLE_BYTES =>
+            {
                 Ok((handle, offset / size_of::<T>()))
             }
             _ => Err(invalid("CLBlast reaches only 4 GiB into an allocation")),
         };
         let ((a, at_a), (b, at_b), (c, at_c), queue) =
-            (place(0)?, place(1)?, place(2)?, &mut call.stream());
+            (locate(0)?, locate(1)?, locate(2)?, &mut call.stream());
         (0..batches).try_for_each(|batch| {
             let (at_a, at_b, at_c) = (at_a + batch * sa, at_b + batch * sb, at_c + batch * sc);
-            // SAFETY: the handles are alive, and the product lies within the buffers.
+            // SAFETY: the handles are alive, and the GEMM lies within the buffers.
             #[rustfmt::skip]
             let code = unsafe {
                 routine(

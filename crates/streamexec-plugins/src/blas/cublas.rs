@@ -16,13 +16,13 @@ use super::product::{Blas, Matrix, Product};
 use super::workspace::Workspace;
 use crate::library::nvidia::{self, capability};
 use crate::library::{self, check_driver, function, open};
-use crate::needs::invalid;
+use crate::support::invalid;
 
 const COMPUTE_32F: i32 = 68;
 const COMPUTE_64F: i32 = 70;
 const COMPUTE_32F_FAST_TF32: i32 = 77;
 const DEFAULT_ALGORITHM: i32 = -1;
-/// Otherwise the parts of a long sum may be added in the output's type.
+/// Without this flag, cuBLAS may add split-K partial sums in the output's type.
 const DISALLOW_REDUCED_PRECISION_REDUCTION: i32 = 16;
 
 type Pointer = *mut c_void;
@@ -30,7 +30,7 @@ type Pointer = *mut c_void;
 #[derive(Clone, Copy)]
 struct Api {
     create: unsafe extern "C" fn(*mut Pointer) -> i32,
-    /// The driver's own.
+    /// This and `retain` are the CUDA driver's functions, not cuBLAS's.
     current_device: unsafe extern "C" fn(*mut i32) -> i32,
     retain: unsafe extern "C" fn(*mut Pointer, i32) -> i32,
     set_math_mode: unsafe extern "C" fn(Pointer, i32) -> i32,
@@ -90,8 +90,8 @@ const MOST_HANDLES: usize = 8;
 /// The address of a `cublasHandle_t`, which takes one call at a time.
 type Handle = Arc<Mutex<usize>>;
 
-/// Handles are never destroyed. That would wait for the whole device, which spoils any capture on
-/// it, and must not happen while the process exits.
+/// Handles are never destroyed. That would wait for the whole device, which invalidates any stream
+/// capture on it, and must not happen while the process exits.
 fn handle_for(api: Api, executor: &Executor) -> Result<Handle> {
     static ALL: Mutex<BTreeMap<usize, Vec<Handle>>> = Mutex::new(BTreeMap::new());
     let mut all = ALL.lock();
@@ -120,11 +120,11 @@ fn handle_for(api: Api, executor: &Executor) -> Result<Handle> {
 
 pub(super) struct CuBlas {
     api: Api,
-    /// That of the handle.
+    /// The executor in whose context the handle was made.
     executor: Executor,
     handle: Handle,
     workspace: Workspace,
-    /// For what cuBLAS lacks, if the device compiles source.
+    /// The fallback for what cuBLAS lacks, if the device compiles source.
     portable: Option<Arc<dyn Blas>>,
 }
 
@@ -158,10 +158,10 @@ impl Blas for CuBlas {
             let own = &self.executor;
             return Err(invalid(format_args!("this cuBLAS is of {own}, which is another context")));
         }
-        // The reference does not say that it scales C when there is nothing to sum.
-        let is_lacking =
+        // cuBLAS's documentation does not say that it scales C when k is 0.
+        let needs_fallback =
             k == 0 || product.input == ScalarType::Bf16 && capability(executor.description()) < 8.0;
-        if let Some(portable) = self.portable.as_ref().filter(|_| is_lacking) {
+        if let Some(portable) = self.portable.as_ref().filter(|_| needs_fallback) {
             return portable.gemm(stream, product);
         }
         let numbers = [m, n, k, batches, a.leading, b.leading, c.leading];
@@ -169,7 +169,8 @@ impl Blas for CuBlas {
             return Err(Error::new(ErrorKind::Unsupported, "cuBLAS takes no size past 2^31 - 1"));
         }
         let [m, n, k, batches, lda, ldb, ldc] = numbers.map(|number| number as i32);
-        // The reference wants the matrices of C apart, and makes no exception for a single one.
+        // cuBLAS's documentation forbids the matrices of C to overlap, and makes no exception for a
+        // batch of one.
         let stride = |own: &Matrix| if batches == 1 { own.bytes.len() } else { own.stride } as i64;
         let ([sa, sb, sc], [ta, tb]) =
             ([a, b, c].map(stride), [a, b].map(|own| own.transposed.into()));
@@ -185,7 +186,7 @@ impl Blas for CuBlas {
             _ => COMPUTE_32F,
         };
         let workspace = self.workspace.get(stream, product)?;
-        let (api, handle, room) = (self.api, self.handle.clone(), workspace.len());
+        let (api, handle, workspace_bytes) = (self.api, self.handle.clone(), workspace.len());
         let call = move |call: &NativeCall<'_>| {
             let address = |at| call.buffer(at).map(|own| own.handle.wrapping_byte_add(own.offset));
             // Inputs that are never read still need an address.
@@ -196,15 +197,15 @@ impl Blas for CuBlas {
                 COMPUTE_64F => ptr::from_ref(&doubles[at]).cast(),
                 _ => ptr::from_ref(&singles[at]).cast(),
             });
-            let turn = handle.lock();
-            let raw = ptr::with_exposed_provenance_mut(*turn);
-            // SAFETY: the handle is ours for now, and of the stream's context. The product lies
-            // within the buffers.
+            let guard = handle.lock();
+            let raw = ptr::with_exposed_provenance_mut(*guard);
+            // SAFETY: the handle is ours for now, and of the stream's context. The GEMM lies within
+            // the buffers.
             unsafe {
                 // In this order, since a new stream resets the workspace.
                 status("cublasSetStream", (api.set_stream)(raw, call.stream()))?;
-                status("cublasSetWorkspace", (api.set_workspace)(raw, workspace, room))?;
-                // cuBLAS reads by columns, so to it this is the transposed product.
+                status("cublasSetWorkspace", (api.set_workspace)(raw, workspace, workspace_bytes))?;
+                // cuBLAS is column-major, so it is given the transposed GEMM: Cᵀ = Bᵀ Aᵀ.
                 #[rustfmt::skip]
                 let code = (api.gemm)(
                     raw, tb, ta, n, m, k, alpha, b, input, ldb, sb, a, input, lda, sa, beta,

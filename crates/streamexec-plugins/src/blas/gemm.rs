@@ -1,4 +1,4 @@
-//! Describes a product, and checks it against its buffers.
+//! Describes a matrix multiplication (GEMM), and checks it against its buffers.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use streamexec_core::bytemuck::Pod;
 use streamexec_core::{Buffer, Result, ScalarType, Stream};
 
 use super::product::{Blas, Matrix, Product};
-use crate::needs::invalid;
+use crate::support::invalid;
 
 mod sealed {
     use streamexec_core::ScalarType;
@@ -17,14 +17,15 @@ mod sealed {
         const TYPE: ScalarType;
     }
 
-    /// It names `C` too, or another crate could have products written past the end of its own type.
+    /// It names `C` too, or another crate could have results written past the end of its own type.
     pub trait Into<C>: Element {
         #[doc(hidden)]
         const OUTPUT: ScalarType;
     }
 }
 
-/// A type whose products can be stored as `C`: any float as itself, and half floats as `f32`.
+/// An input type of a GEMM whose output type is `C`: any float with itself, and half floats with
+/// `f32`.
 pub trait GemmInto<C>: Pod + sealed::Into<C> {}
 
 macro_rules! elements {
@@ -48,8 +49,9 @@ elements! {
 
 /// `C = alpha A B + beta C`, where A has `m` rows of `k` elements and B has `k` rows of `n`.
 ///
-/// Matrices are stored row by row, with no gaps unless it says so. Sums are in `f32`, or in `f64`
-/// for that type. Where `beta` is 0, what C held does not matter, even if it was NaN.
+/// Matrices are row-major, and dense unless you set leading dimensions or strides. Sums accumulate
+/// in `f32`, or in `f64` for that type. Where `beta` is 0, what C held does not matter, even if it
+/// was NaN.
 ///
 /// ```
 /// # use streamexec::plugins::blas::Gemm;
@@ -89,19 +91,31 @@ impl Gemm {
         }
     }
 
-    /// A's buffer has `k` rows of `m`.
+    /// Takes A as transposed: its buffer has `k` rows of `m`.
     pub fn transpose_a(mut self) -> Self {
         self.transposed[0] = true;
         self
     }
 
-    /// B's buffer has `n` rows of `k`.
+    /// Takes B as transposed: its buffer has `n` rows of `k`.
     pub fn transpose_b(mut self) -> Self {
         self.transposed[1] = true;
         self
     }
 
-    /// Sets the elements from one row to the next in the buffers of A, B and C.
+    /// Sets the leading dimensions: the elements from one row to the next in the buffers of A, B
+    /// and C.
+    ///
+    /// ```
+    /// # use streamexec::plugins::blas::Gemm;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// // A is the first two columns of a matrix of three.
+    /// let (a, b) = (stream.upload(&[1.0f32, 2.0, 9.0, 3.0, 4.0, 9.0])?, stream.upload(&[10.0, 1.0])?);
+    /// let c = stream.alloc::<f32>(2)?;
+    /// Gemm::new(2, 1, 2).with_leading(3, 1, 1).run(&stream, &a, &b, &c)?;
+    /// assert_eq!(stream.download(&c)?, [12.0, 34.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn with_leading(mut self, a: usize, b: usize, c: usize) -> Self {
         self.leading = Some([a, b, c]);
         self
@@ -119,14 +133,37 @@ impl Gemm {
         self
     }
 
-    /// Makes it this many products, whose matrices follow each other.
+    /// Makes it a batch of this many GEMMs, whose matrices follow each other in their buffers.
+    ///
+    /// ```
+    /// # use streamexec::plugins::blas::Gemm;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// // Two dot products, of two elements each.
+    /// let a = stream.upload(&[1.0f32, 2.0, 3.0, 4.0])?;
+    /// let (b, c) = (stream.upload(&[1.0, 1.0, 10.0, 10.0])?, stream.alloc::<f32>(2)?);
+    /// Gemm::new(1, 1, 2).with_batches(2).run(&stream, &a, &b, &c)?;
+    /// assert_eq!(stream.download(&c)?, [3.0, 70.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn with_batches(mut self, batches: usize) -> Self {
         self.batches = batches;
         self
     }
 
-    /// Sets the elements from one batch to the next of A, B and C. With 0, all share an input. The
-    /// batches of C lie one after another, or side by side within its rows.
+    /// Sets the batch strides: the elements from one matrix to the next of A, B and C. A stride of
+    /// 0 makes the whole batch share that input. The batches of C lie one after another, or side by
+    /// side within its rows.
+    ///
+    /// ```
+    /// # use streamexec::plugins::blas::Gemm;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// // Both GEMMs of the batch use the same B.
+    /// let (a, b) = (stream.upload(&[1.0f32, 2.0, 3.0, 4.0])?, stream.upload(&[10.0, 1.0])?);
+    /// let c = stream.alloc::<f32>(2)?;
+    /// Gemm::new(1, 1, 2).with_batches(2).with_strides(2, 0, 1).run(&stream, &a, &b, &c)?;
+    /// assert_eq!(stream.download(&c)?, [12.0, 34.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn with_strides(mut self, a: usize, b: usize, c: usize) -> Self {
         self.strides = Some([a, b, c]);
         self
@@ -138,18 +175,29 @@ impl Gemm {
         self
     }
 
-    /// Says that products of these types and transposes will follow with other sizes, as when a
-    /// sequence's length varies. A provider that compiles kernels then compiles all of theirs now.
+    /// Says that GEMMs of these types and transposes will follow with other sizes, as when a
+    /// sequence's length varies. A provider that compiles kernels then compiles the kernels for all
+    /// sizes now.
     pub fn any_size(mut self) -> Self {
         self.any_size = true;
         self
     }
 
-    /// Queues it with the stream's provider of `blas`.
+    /// Queues the GEMM with the stream's provider of `blas`.
     ///
     /// # Errors
-    /// A matrix overruns its buffer or is on another device, or C overlaps itself or an input. An
-    /// input counts from its first element to its last, and so does C.
+    /// A matrix overruns its buffer or is on another device, or C overlaps itself or an input. For
+    /// overlap, each matrix covers everything from its first element to its last.
+    ///
+    /// ```
+    /// # use streamexec::plugins::blas::Gemm;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let a = stream.upload(&[1.0f32, 2.0, 3.0, 4.0])?;
+    /// let (b, c) = (stream.upload(&[5.0, 6.0, 7.0, 8.0])?, stream.alloc::<f32>(4)?);
+    /// Gemm::new(2, 2, 2).run(&stream, &a, &b, &c)?;
+    /// assert_eq!(stream.download(&c)?, [19.0, 22.0, 43.0, 50.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn run<T: GemmInto<C>, C: Pod>(
         &self,
         stream: &Stream,
@@ -165,6 +213,18 @@ impl Gemm {
     ///
     /// # Errors
     /// As for `run`.
+    ///
+    /// ```
+    /// # use streamexec::plugins::blas::Gemm;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// use streamexec::plugins::bf16;
+    ///
+    /// let x = stream.upload(&[1001.0f32, 1.0])?; // 1001 does not fit a bf16
+    /// let (weights, y) = (stream.upload(&[2.0, 0.5].map(bf16::from_f32))?, stream.alloc(1)?);
+    /// Gemm::new(1, 1, 2).run_mixed(&stream, &x, &weights, &y)?;
+    /// assert_eq!(stream.download(&y)?, [2002.5]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn run_mixed<W: GemmInto<f32>>(
         &self,
         stream: &Stream,
@@ -190,17 +250,17 @@ impl Gemm {
             ];
             self.check_output(&matrices).map(|()| matrices)
         };
-        let place = stream.executor();
-        let matrices =
-            check().map_err(|error| error.during(format_args!("multiply matrices on {place}")))?;
+        let executor = stream.executor();
+        let matrices = check()
+            .map_err(|error| error.during(format_args!("multiply matrices on {executor}")))?;
         let (blas, Self { batches, allow_tf32, any_size, .. }) =
             (stream.plugin::<dyn Blas>()?, *self);
         if matrices[2].bytes.is_empty() {
             return Ok(());
         }
         let _range = stream.range(fmt::from_fn(|f| {
-            let [turn_a, turn_b, _] = self.transposed.map(|is| if is { 'T' } else { 'N' });
-            write!(f, "gemm m={m} n={n} k={k} {turn_a}{turn_b} {input}*{weights}")?;
+            let [op_a, op_b, _] = self.transposed.map(|is| if is { 'T' } else { 'N' });
+            write!(f, "gemm m={m} n={n} k={k} {op_a}{op_b} {input}*{weights}")?;
             if batches > 1 { write!(f, " batches={batches}") } else { Ok(()) }
         }));
         let k = if alpha == 0.0 { 0 } else { k };
@@ -243,12 +303,12 @@ impl Gemm {
             return Err(invalid(cause));
         }
         let stride = self.strides.map_or(rows.saturating_mul(leading), |all| all[which]);
-        let reach = |count: usize, step: usize| (count as u128 - 1).saturating_mul(step as u128);
+        let last_offset =
+            |count: usize, step: usize| (count as u128 - 1).saturating_mul(step as u128);
         let span = match [rows, width, self.batches].contains(&0) {
             true => 0,
-            false => {
-                reach(self.batches, stride).saturating_add(reach(rows, leading) + width as u128)
-            }
+            false => last_offset(self.batches, stride)
+                .saturating_add(last_offset(rows, leading) + width as u128),
         };
         if span > buffer.len() as u128 {
             return Err(invalid(format_args!(
@@ -256,7 +316,7 @@ impl Gemm {
                 buffer.len()
             )));
         }
-        // A step that is never taken may be any number, which a library would not accept.
+        // A stride that is never used may be any number, which a library would not accept.
         let leading = if rows > 1 && span > 0 { leading } else { width.max(1) };
         let stride = if self.batches > 1 && span > 0 { stride } else { 0 };
         Ok(Matrix { bytes: buffer.view(..span as usize)?.cast()?, transposed, leading, stride })
@@ -269,10 +329,10 @@ impl Gemm {
             return Err(invalid(format_args!("C overlaps {name}")));
         }
         let [m, n, _] = self.sizes;
-        let is_apart = self.batches < 2
+        let is_disjoint = self.batches < 2
             || c.bytes.is_empty()
             || c.stride >= (m - 1) * c.leading + n
             || c.stride >= n && c.leading >= (self.batches - 1) * c.stride + n;
-        is_apart.then_some(()).ok_or_else(|| invalid("the batches of C overlap"))
+        is_disjoint.then_some(()).ok_or_else(|| invalid("the batches of C overlap"))
     }
 }

@@ -1,4 +1,4 @@
-//! Matrix products: the kind `blas`. Start at [`Gemm`].
+//! Matrix multiplication (GEMM): the plugin kind `blas`. Start at [`Gemm`].
 
 mod product;
 
@@ -19,7 +19,7 @@ mod host;
 pub use self::gemm::{Gemm, GemmInto};
 pub use self::product::{Blas, Matrix, Product};
 
-crate::needs::providers! {
+crate::support::providers! {
     portable::Portable;
     #[cfg(feature = "clblast")] clblast::ClBlast;
     #[cfg(feature = "cublas")] cublas::CuBlas;

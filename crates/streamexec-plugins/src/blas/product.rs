@@ -6,13 +6,14 @@ use super::portable::Portable;
 
 /// What a provider of `blas` implements. Users call [`Gemm::run`](super::Gemm::run).
 pub trait Blas: Send + Sync {
-    /// Queues a product. Where `beta` is 0, it must not read C.
+    /// Queues a GEMM. Where `beta` is 0, it must not read C.
     ///
     /// # Errors
     /// The device or the library cannot do it.
     fn gemm(&self, stream: &Stream, product: &Product) -> Result<()>;
 
-    /// Queues a product of `f32` and half floats. By default the provider `portable` does it.
+    /// Queues a GEMM whose A is `f32` and whose B is a half float. By default the provider
+    /// `portable` does it.
     ///
     /// # Errors
     /// As for `gemm`.
@@ -26,7 +27,7 @@ impl PluginKind for dyn Blas {
 }
 
 /// `C = alpha A B + beta C`, once it has been checked. Every element lies within its buffer, which
-/// is on the stream's device, and no element of C is any other.
+/// is on the stream's device, and no element of C aliases another element of A, B or C.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Product {
@@ -36,7 +37,7 @@ pub struct Product {
     pub n: usize,
     /// The columns of A and the rows of B. It is 0 where `alpha` is.
     pub k: usize,
-    /// How many products there are: at least one.
+    /// How many GEMMs there are: at least one.
     pub batches: usize,
     /// The factor of A B.
     pub alpha: f64,
@@ -50,7 +51,8 @@ pub struct Product {
     pub output: ScalarType,
     /// Inputs of `F32` may be rounded to TF32.
     pub allow_tf32: bool,
-    /// Products of these types and transposes will follow with other sizes, and should compile nothing.
+    /// GEMMs of these types and transposes will follow with other sizes, and should compile
+    /// nothing.
     pub any_size: bool,
     /// A, B and C. C is never transposed.
     pub matrices: [Matrix; 3],
@@ -64,15 +66,16 @@ pub struct Matrix {
     pub bytes: Buffer<u8>,
     /// It is stored column by column.
     pub transposed: bool,
-    /// The elements from one stored row, or column, to the next: at least as many as that has, and 1.
+    /// The leading dimension: the elements from one stored row, or column, to the next. It is at
+    /// least the length of one, and never 0.
     pub leading: usize,
     /// The elements from one batch to the next.
     pub stride: usize,
 }
 
 impl Matrix {
-    /// The elements from one row to the next, from one column to the next, and from one batch.
-    pub(super) fn steps(&self) -> [usize; 3] {
+    /// Its row, column and batch strides, in elements.
+    pub(super) fn strides(&self) -> [usize; 3] {
         match self.transposed {
             true => [1, self.leading, self.stride],
             false => [self.leading, 1, self.stride],
@@ -80,30 +83,37 @@ impl Matrix {
     }
 }
 
-/// A product as our own providers take it.
-pub(super) struct Turned<'a> {
+/// A GEMM in the form that our own providers take: with strides in place of transposes, and with
+/// one row in place of one column.
+pub(super) struct CanonicalGemm<'a> {
     /// `[m, n, k]`.
     pub sizes: [usize; 3],
     pub buffers: [&'a Buffer<u8>; 3],
-    pub steps: [[usize; 3]; 3],
+    pub strides: [[usize; 3]; 3],
     pub types: [ScalarType; 3],
 }
 
-/// A product of one column is turned into the transposed one, which has one row.
-pub(super) fn is_turned(m: usize, n: usize) -> bool {
+/// A GEMM of one column is computed as its transpose, `Cᵀ = Bᵀ Aᵀ`, which has one row.
+pub(super) fn swaps_operands(m: usize, n: usize) -> bool {
     n == 1 && m > 1
 }
 
 impl Product {
-    pub(super) fn turned(&self) -> Turned<'_> {
+    pub(super) fn canonical(&self) -> CanonicalGemm<'_> {
         let ([a, b, c], &Self { m, n, k, input, weights, output, .. }) = (&self.matrices, self);
-        if !is_turned(m, n) {
-            let (buffers, steps) = ([a, b, c].map(|own| &own.bytes), [a, b, c].map(Matrix::steps));
-            return Turned { sizes: [m, n, k], buffers, steps, types: [input, weights, output] };
+        if !swaps_operands(m, n) {
+            let (buffers, strides) =
+                ([a, b, c].map(|own| &own.bytes), [a, b, c].map(Matrix::strides));
+            return CanonicalGemm {
+                sizes: [m, n, k],
+                buffers,
+                strides,
+                types: [input, weights, output],
+            };
         }
-        let turn = |[row, column, batch]: [usize; 3]| [column, row, batch];
-        let (buffers, steps) =
-            ([b, a, c].map(|own| &own.bytes), [b, a, c].map(|own| turn(own.steps())));
-        Turned { sizes: [n, m, k], buffers, steps, types: [weights, input, output] }
+        let transpose = |[row, column, batch]: [usize; 3]| [column, row, batch];
+        let (buffers, strides) =
+            ([b, a, c].map(|own| &own.bytes), [b, a, c].map(|own| transpose(own.strides())));
+        CanonicalGemm { sizes: [n, m, k], buffers, strides, types: [weights, input, output] }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use streamexec_core::{Buffer, Error, Result, ScalarType};
 
-use crate::needs::invalid;
+use crate::support::invalid;
 
 /// How the ranks' elements are combined. The minimum and maximum are unspecified for NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -39,7 +39,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// As in "cannot *broadcast*".
+    /// The verb for an error message, as in "cannot *broadcast*".
     pub(super) fn verb(self) -> &'static str {
         match self {
             Self::AllReduce(_) => "all-reduce",
@@ -68,13 +68,13 @@ pub struct Call {
 }
 
 impl Call {
-    /// The bytes of its shorter buffer, on which all who take part have to agree.
+    /// The bytes of its shorter buffer, on which all participating ranks have to agree.
     pub fn part_len(&self) -> usize {
         self.buffers().map(Buffer::len).min().unwrap_or(0)
     }
 
-    pub(super) fn outline(&self) -> Outline {
-        Outline { operation: self.operation, element: self.element, bytes: self.part_len() }
+    pub(super) fn summary(&self) -> CallSummary {
+        CallSummary { operation: self.operation, element: self.element, bytes: self.part_len() }
     }
 
     pub(super) fn buffers(&self) -> impl Iterator<Item = &Buffer<u8>> {
@@ -82,7 +82,7 @@ impl Call {
     }
 
     /// Whether it writes a byte that the other touches.
-    pub(super) fn disturbs(&self, other: &Self) -> bool {
+    pub(super) fn writes_into(&self, other: &Self) -> bool {
         self.output.iter().any(|own| other.buffers().any(|buffer| own.overlaps(buffer)))
     }
 
@@ -122,20 +122,20 @@ impl Call {
     }
 }
 
-/// All of a call that has to match the other ranks' calls.
-pub(super) struct Outline {
+/// The properties of a call that have to match the other ranks' calls.
+pub(super) struct CallSummary {
     pub operation: Operation,
     pub element: ScalarType,
     pub bytes: usize,
 }
 
-/// Each rank comes with its call.
-pub(super) fn disagreement(both: [(usize, Outline); 2]) -> Error {
+/// The error for two ranks whose calls do not match.
+pub(super) fn mismatch_error(both: [(usize, CallSummary); 2]) -> Error {
     let [a, b] = both.map(|(rank, call)| format!("rank {rank} is to {call}"));
     invalid(format_args!("the calls differ: {a}, but {b}"))
 }
 
-impl fmt::Display for Outline {
+impl fmt::Display for CallSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (verb, bytes, element) = (self.operation.verb(), self.bytes, self.element);
         match self.operation {

@@ -11,10 +11,11 @@ use super::call::{Call, Operation, Reduction};
 use super::element::Reducible;
 use super::group::{Joined, On};
 use super::kind::{Collectives, RankState, Seat};
-use super::turn::failure_of;
-use crate::needs::invalid;
+use super::sequencer::failure_of;
+use crate::support::invalid;
 
-/// What the ranks of a new communicator find each other by. One makes it, and passes it around.
+/// The id by which the ranks of a new communicator find each other, like `ncclUniqueId`. One rank
+/// makes it, and sends it to the others.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CommunicatorId(Vec<u8>);
 
@@ -28,6 +29,15 @@ impl CommunicatorId {
     }
 
     /// The id with these [bytes](Self::as_bytes). Joining checks them.
+    ///
+    /// ```
+    /// # use streamexec::plugins::collectives::CommunicatorId;
+    /// # let host = streamexec::open("host")?;
+    /// let id = CommunicatorId::new(&host)?;
+    /// let message = id.as_bytes().to_vec(); // what goes to the other ranks
+    /// assert_eq!(CommunicatorId::from_bytes(&message), id);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn from_bytes(bytes: &[u8]) -> Self {
         Self(bytes.into())
     }
@@ -42,7 +52,7 @@ fn provider_of(executor: &Executor) -> Result<Arc<dyn Collectives>> {
     executor.stream()?.plugin()
 }
 
-/// One rank among several, with its device.
+/// One rank's handle to a communicator, with that rank's device.
 ///
 /// Each call is a command on a stream, and is ordered by its buffers. All ranks have to make the
 /// same collectives in the same order. A rank's calls run one after another, on whichever streams
@@ -51,7 +61,7 @@ fn provider_of(executor: &Executor) -> Result<Arc<dyn Collectives>> {
 /// # Errors
 /// A wrong rank, length, overlap or device is refused at once, and the call never happened.
 ///
-/// A call fails its stream, and spoils its output, if the ranks' calls differ, if one of them has
+/// A call fails its stream, and poisons its output, if the ranks' calls differ, if one of them has
 /// failed or left, or if it has waited for the others for as long as the timeout. That breaks the
 /// communicator for all ranks: its later calls fail with the same cause.
 ///
@@ -77,15 +87,29 @@ pub struct Communicator {
 }
 
 impl Communicator {
-    /// A new communicator with a rank on each of these executors, whose first chooses the provider.
+    /// A new communicator with a rank on each of these executors, the first of which chooses the
+    /// provider.
     ///
     /// # Errors
-    /// There is none, or the provider refuses one.
+    /// `executors` is empty, or the provider refuses one of them.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::Communicator;
+    /// # let host = streamexec::open("host")?;
+    /// let ranks = Communicator::among(&[host.clone(), host], Duration::from_secs(60))?;
+    /// assert_eq!((ranks[1].rank(), ranks[1].size()), (1, 2));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn among(executors: &[Executor], timeout: Duration) -> Result<Vec<Self>> {
         let first = executors.first().ok_or_else(|| invalid("a communicator needs a rank"))?;
         let (provider, size) = (provider_of(first)?, executors.len());
         let seat = |(executor, rank)| Seat { executor, rank, size, timeout };
-        Self::seated(&provider, &provider.new_id()?, executors.iter().cloned().zip(0..).map(seat))
+        Self::join_seats(
+            &provider,
+            &provider.new_id()?,
+            executors.iter().cloned().zip(0..).map(seat),
+        )
     }
 
     /// Joins a communicator of `size` ranks through the executor's provider. That may wait for the
@@ -93,6 +117,20 @@ impl Communicator {
     ///
     /// # Errors
     /// The id is another provider's, the rank is out of range or taken, or the sizes differ.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::{Communicator, CommunicatorId};
+    /// # let host = streamexec::open("host")?;
+    /// let id = CommunicatorId::new(&host)?;
+    /// let join = |rank| Communicator::join(&host, &id, rank, 2, Duration::from_secs(60));
+    /// let (first, second) = std::thread::scope(|scope| {
+    ///     let other = scope.spawn(|| join(1));
+    ///     (join(0), other.join().unwrap())
+    /// });
+    /// assert_eq!((first?.rank(), second?.rank()), (0, 1));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn join(
         executor: &Executor,
         id: &CommunicatorId,
@@ -105,7 +143,7 @@ impl Communicator {
             return Err(error.during("join a communicator"));
         }
         let seat = Seat { executor: executor.clone(), rank, size, timeout };
-        let joined = Self::seated(&provider_of(executor)?, &id.0, [seat].into_iter())?.pop();
+        let joined = Self::join_seats(&provider_of(executor)?, &id.0, [seat].into_iter())?.pop();
         joined.ok_or_else(|| invalid("the provider made no state"))
     }
 
@@ -118,6 +156,19 @@ impl Communicator {
     ///
     /// # Errors
     /// Those of [`broadcast`](Self::broadcast) and of [`join`](Self::join).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::Communicator;
+    /// # let host = streamexec::open("host")?;
+    /// # let ranks = Communicator::among(&[host.clone(), host.clone()], Duration::from_secs(60))?;
+    /// let (first, second) = std::thread::scope(|scope| {
+    ///     let other = scope.spawn(|| ranks[1].duplicate(&host));
+    ///     (ranks[0].duplicate(&host), other.join().unwrap())
+    /// });
+    /// assert_eq!((first?.rank(), second?.rank()), (0, 1));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn duplicate(&self, executor: &Executor) -> Result<Self> {
         let stream = self.executor().stream()?;
         let made = (self.rank() == 0).then(|| CommunicatorId::new(executor));
@@ -126,8 +177,9 @@ impl Communicator {
         let len = stream.upload(&[own.map_or(0, |own| own.len() as u64 + 1)])?;
         self.broadcast(&stream, &len, 0)?;
         let Some(len) = stream.download(&len)?[0].checked_sub(1) else {
-            let told = || failure_of(0, &"it could make no id").during("join a communicator");
-            return Err(made.and_then(Result::err).unwrap_or_else(told));
+            let remote_failure =
+                || failure_of(0, &"it could make no id").during("join a communicator");
+            return Err(made.and_then(Result::err).unwrap_or_else(remote_failure));
         };
         let bytes = own.map_or_else(|| stream.alloc(len as usize), |own| stream.upload(own))?;
         self.broadcast(&stream, &bytes, 0)?;
@@ -135,7 +187,7 @@ impl Communicator {
         Self::join(executor, &id, self.rank(), self.size(), self.seat.timeout)
     }
 
-    fn seated(
+    fn join_seats(
         provider: &Arc<dyn Collectives>,
         id: &[u8],
         seats: impl Iterator<Item = Seat>,
@@ -150,7 +202,7 @@ impl Communicator {
         Self { joined: Joined { provider, state, rank: seat.rank }, seat }
     }
 
-    /// Its number, from 0.
+    /// This rank's number, from 0.
     pub fn rank(&self) -> usize {
         self.seat.rank
     }
@@ -167,6 +219,24 @@ impl Communicator {
 
     /// Combines all ranks' inputs, element by element, into every rank's output. The two may be the
     /// same buffer.
+    ///
+    /// # Errors
+    /// See [the type's errors](Self#errors).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::{Communicator, Reduction};
+    /// # let host = streamexec::open("host")?;
+    /// # let ranks = Communicator::among(&[host.clone(), host.clone()], Duration::from_secs(60))?;
+    /// # let streams = [host.stream()?, host.stream()?];
+    /// let x = [streams[0].upload(&[1, 5])?, streams[1].upload(&[4, 2])?];
+    /// for r in 0..2 {
+    ///     ranks[r].all_reduce(&streams[r], &x[r], &x[r], Reduction::Max)?;
+    /// }
+    /// assert_eq!(streams[0].download(&x[0])?, [4, 5]);
+    /// assert_eq!(streams[1].download(&x[1])?, [4, 5]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn all_reduce<'a, T: Reducible>(
         &self,
         on: impl Into<On<'a>>,
@@ -178,6 +248,23 @@ impl Communicator {
     }
 
     /// Copies the buffer of the rank `root` to that of every other.
+    ///
+    /// # Errors
+    /// See [the type's errors](Self#errors).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::Communicator;
+    /// # let host = streamexec::open("host")?;
+    /// # let ranks = Communicator::among(&[host.clone(), host.clone()], Duration::from_secs(60))?;
+    /// # let streams = [host.stream()?, host.stream()?];
+    /// let x = [streams[0].upload(&[7, 8])?, streams[1].alloc(2)?];
+    /// for r in 0..2 {
+    ///     ranks[r].broadcast(&streams[r], &x[r], 0)?;
+    /// }
+    /// assert_eq!(streams[1].download(&x[1])?, [7, 8]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn broadcast<'a, T: Pod>(
         &self,
         on: impl Into<On<'a>>,
@@ -188,8 +275,26 @@ impl Communicator {
         self.call(on.into(), Operation::Broadcast(root), ScalarType::U8, sides)
     }
 
-    /// Fills every rank's output with all ranks' inputs, in their order. The input may be the rank's
+    /// Fills every rank's output with all ranks' inputs, in rank order. The input may be the rank's
     /// own part of the output.
+    ///
+    /// # Errors
+    /// See [the type's errors](Self#errors).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::Communicator;
+    /// # let host = streamexec::open("host")?;
+    /// # let ranks = Communicator::among(&[host.clone(), host.clone()], Duration::from_secs(60))?;
+    /// # let streams = [host.stream()?, host.stream()?];
+    /// let inputs = [streams[0].upload(&[1, 2])?, streams[1].upload(&[3, 4])?];
+    /// let outputs = [streams[0].alloc(4)?, streams[1].alloc(4)?];
+    /// for r in 0..2 {
+    ///     ranks[r].all_gather(&streams[r], &inputs[r], &outputs[r])?;
+    /// }
+    /// assert_eq!(streams[1].download(&outputs[1])?, [1, 2, 3, 4]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn all_gather<'a, T: Pod>(
         &self,
         on: impl Into<On<'a>>,
@@ -199,8 +304,27 @@ impl Communicator {
         self.call(on.into(), Operation::AllGather, ScalarType::U8, [Some(input), Some(output)])
     }
 
-    /// Combines all ranks' inputs, and gives each rank an equal part of the result, in their order.
+    /// Combines all ranks' inputs, and gives each rank an equal part of the result, in rank order.
     /// The output may be the rank's own part of the input.
+    ///
+    /// # Errors
+    /// See [the type's errors](Self#errors).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::{Communicator, Reduction};
+    /// # let host = streamexec::open("host")?;
+    /// # let ranks = Communicator::among(&[host.clone(), host.clone()], Duration::from_secs(60))?;
+    /// # let streams = [host.stream()?, host.stream()?];
+    /// let inputs = [streams[0].upload(&[1, 2])?, streams[1].upload(&[10, 20])?];
+    /// let outputs = [streams[0].alloc(1)?, streams[1].alloc(1)?];
+    /// for r in 0..2 {
+    ///     ranks[r].reduce_scatter(&streams[r], &inputs[r], &outputs[r], Reduction::Sum)?;
+    /// }
+    /// assert_eq!(streams[0].download(&outputs[0])?, [11]);
+    /// assert_eq!(streams[1].download(&outputs[1])?, [22]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn reduce_scatter<'a, T: Reducible>(
         &self,
         on: impl Into<On<'a>>,
@@ -214,6 +338,22 @@ impl Communicator {
 
     /// Sends a buffer to the next [`receive`](Self::receive) of the rank `to`, and does not finish
     /// before that has begun. So two ranks that send to each other need a [`CallGroup`](super::CallGroup).
+    ///
+    /// # Errors
+    /// See [the type's errors](Self#errors).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::Communicator;
+    /// # let host = streamexec::open("host")?;
+    /// # let ranks = Communicator::among(&[host.clone(), host.clone()], Duration::from_secs(60))?;
+    /// # let streams = [host.stream()?, host.stream()?];
+    /// let (sent, received) = (streams[0].upload(&[7, 8])?, streams[1].alloc::<i32>(2)?);
+    /// ranks[0].send(&streams[0], &sent, 1)?;
+    /// ranks[1].receive(&streams[1], &received, 0)?;
+    /// assert_eq!(streams[1].download(&received)?, [7, 8]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn send<'a, T: Pod>(
         &self,
         on: impl Into<On<'a>>,
@@ -224,6 +364,22 @@ impl Communicator {
     }
 
     /// Fills a buffer from the next [`send`](Self::send) of the rank `from`, which has as many bytes.
+    ///
+    /// # Errors
+    /// See [the type's errors](Self#errors).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::Communicator;
+    /// # let host = streamexec::open("host")?;
+    /// # let ranks = Communicator::among(&[host.clone(), host.clone()], Duration::from_secs(60))?;
+    /// # let streams = [host.stream()?, host.stream()?];
+    /// let received = streams[0].alloc::<i32>(1)?;
+    /// ranks[0].receive(&streams[0], &received, 1)?; // returns before the send is made
+    /// ranks[1].send(&streams[1], &streams[1].upload(&[7])?, 0)?;
+    /// assert_eq!(streams[0].download(&received)?, [7]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn receive<'a, T: Pod>(
         &self,
         on: impl Into<On<'a>>,
@@ -233,7 +389,23 @@ impl Communicator {
         self.call(on.into(), Operation::Receive(from), ScalarType::U8, [None, Some(buffer)])
     }
 
-    /// Holds the stream's later work until every rank's stream has got to its barrier.
+    /// Holds the stream's later work until every rank's stream has reached its barrier.
+    ///
+    /// # Errors
+    /// See [the type's errors](Self#errors).
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::Communicator;
+    /// # let host = streamexec::open("host")?;
+    /// # let ranks = Communicator::among(&[host.clone(), host.clone()], Duration::from_secs(60))?;
+    /// # let streams = [host.stream()?, host.stream()?];
+    /// ranks[0].barrier(&streams[0])?;
+    /// assert!(!streams[0].query()?); // it waits for rank 1
+    /// ranks[1].barrier(&streams[1])?;
+    /// streams[0].synchronize()?;
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn barrier<'a>(&self, on: impl Into<On<'a>>) -> Result<()> {
         self.call::<u8>(on.into(), Operation::Barrier, ScalarType::U8, [None, None])
     }
@@ -248,9 +420,9 @@ impl Communicator {
         let bytes = |side: Option<&Buffer<T>>| side.map(Buffer::cast).transpose();
         let call = Call { operation, element, input: bytes(input)?, output: bytes(output)? };
         let buffers = call.buffers().map(|buffer| ("a buffer", buffer.executor()));
-        let stranger = (buffers.chain([("the stream", on.stream.executor())]))
+        let foreign = (buffers.chain([("the stream", on.stream.executor())]))
             .find(|(_, executor)| !executor.shares_context(self.executor()));
-        let checked = match stranger {
+        let checked = match foreign {
             Some((what, other)) => {
                 Err(invalid(format_args!("{what} is on {other}, which is another context")))
             }

@@ -16,7 +16,7 @@ pub(super) mod sealed {
     pub trait Number: Pod {
         #[doc(hidden)]
         const TYPE: ScalarType;
-        /// What it is reduced as.
+        /// The type in which it is reduced.
         #[doc(hidden)]
         type Wide: Number;
 

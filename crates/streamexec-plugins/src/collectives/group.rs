@@ -8,9 +8,9 @@ use streamexec_core::{Result, Stream};
 
 use super::call::{Call, Operation};
 use super::kind::{Batch, Collectives, RankState};
-use crate::needs::invalid;
+use crate::support::invalid;
 
-/// Each is compared with all others.
+/// The limit of a group, since each call is checked for overlap with all others.
 const MOST_CALLS: usize = 4096;
 
 /// A rank's state, with what is needed to submit its calls.
@@ -21,11 +21,13 @@ pub(super) struct Joined {
     pub rank: usize,
 }
 
-/// Calls that make progress side by side, such as the send and the receive of an exchange.
+/// Calls that make progress concurrently, such as the send and the receive of an exchange. It is
+/// like `ncclGroupStart` and `ncclGroupEnd`.
 ///
 /// A rank's calls become one command, so they share a stream, which no other rank of the group has.
 /// No call may write what another touches. A group has at most 4,096 calls. The provider `nccl`
-/// runs the messages first, once all ranks that they are for have come, and then each collective.
+/// runs the sends and receives first, once all of their peers have arrived, and then each
+/// collective.
 ///
 /// ```
 /// # use std::time::Duration;
@@ -91,11 +93,11 @@ impl CallGroup {
             return Err(invalid(format_args!("a group has at most {MOST_CALLS} calls")));
         }
         if let Some(other) =
-            self.calls().find(|other| call.disturbs(other) || other.disturbs(&call))
+            self.calls().find(|other| call.writes_into(other) || other.writes_into(&call))
         {
             return Err(invalid(format_args!(
                 "a buffer overlaps one of the group's call to {}",
-                other.outline()
+                other.summary()
             )));
         }
         let is_own = |batch: &Batch| batch.state.is(&joined.state);
@@ -114,6 +116,23 @@ impl CallGroup {
     ///
     /// # Errors
     /// A rank's sends to itself have no receives to match, or a stream refuses its command.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use streamexec::plugins::collectives::{CallGroup, Communicator, Reduction};
+    /// # let host = streamexec::open("host")?;
+    /// # let ranks = Communicator::among(&[host.clone(), host.clone()], Duration::from_secs(60))?;
+    /// # let streams = [host.stream()?, host.stream()?];
+    /// // One thread submits the calls of both ranks together.
+    /// let x = [streams[0].upload(&[1])?, streams[1].upload(&[2])?];
+    /// let mut group = CallGroup::new();
+    /// for r in 0..2 {
+    ///     ranks[r].all_reduce(group.on(&streams[r]), &x[r], &x[r], Reduction::Sum)?;
+    /// }
+    /// group.submit()?;
+    /// assert_eq!(streams[0].download(&x[0])?, [3]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn submit(mut self) -> Result<()> {
         self.0.iter().try_for_each(|(joined, batch)| check_own_messages(joined.rank, batch))?;
         let type_of = |provider: &Arc<dyn Collectives>| (&**provider as &dyn Any).type_id();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use streamexec_core::{Executor, PluginKind, Result, Stream};
 
 use super::call::Call;
-use crate::needs::invalid;
+use crate::support::invalid;
 
 /// What a provider of `collectives` implements. Users call [`Communicator`](super::Communicator).
 ///
@@ -20,17 +20,19 @@ pub trait Collectives: Any + Send + Sync {
     /// Its library refuses.
     fn new_id(&self) -> Result<Vec<u8>>;
 
-    /// Takes seats in a communicator, and returns the state of each. It may wait for the other ranks.
+    /// Joins a communicator as one rank for each seat, and returns each rank's state. It may wait
+    /// for the other ranks.
     ///
     /// # Errors
-    /// The id is not its own, a seat is taken, or the others do not come in time.
+    /// The id is not its own, a rank has joined already, or the others do not arrive in time.
     fn join(&self, id: &[u8], seats: &[Seat]) -> Result<Vec<RankState>>;
 
-    /// Queues each batch as one command, after its rank's earlier ones. A batch's messages and its
-    /// collectives should not wait for each other. If it cannot finish, it must fail its stream.
+    /// Queues each batch as one command, after its rank's earlier ones. A batch's sends and
+    /// receives and its collectives should not wait for each other. If it cannot finish, it must
+    /// fail its stream.
     ///
     /// # Errors
-    /// The first of those that the streams give. The other batches are queued even so.
+    /// The first error that any of the streams gives. The other batches are queued even so.
     fn submit(&self, batches: &[Batch]) -> Result<()>;
 }
 
@@ -38,7 +40,7 @@ impl PluginKind for dyn Collectives {
     const NAME: &str = "collectives";
 }
 
-/// Whatever a provider keeps for one rank. Its last clone goes with the communicator's.
+/// Whatever a provider keeps for one rank. It is dropped with the communicator's last clone.
 #[derive(Clone, Debug)]
 pub struct RankState(Arc<dyn Any + Send + Sync>);
 
@@ -61,7 +63,7 @@ impl RankState {
     }
 }
 
-/// A place in a communicator.
+/// What one rank joins a communicator with: its device, number, size and timeout.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Seat {

@@ -1,4 +1,5 @@
-//! Reductions and exchanges among devices: the kind `collectives`. Start at [`Communicator`].
+//! Reductions and exchanges among devices: the plugin kind `collectives`. Start at
+//! [`Communicator`].
 
 // From the bottom up: each module uses only earlier ones.
 mod call;
@@ -8,7 +9,7 @@ mod kind;
 mod signature;
 
 mod group;
-mod turn;
+mod sequencer;
 
 mod communicator;
 
@@ -26,7 +27,7 @@ pub use self::kind::{Batch, Collectives, RankState, Seat};
 #[cfg(feature = "mpi")]
 pub use self::mpi::Mpi;
 
-crate::needs::providers! {
+crate::support::providers! {
     local::Local;
     #[cfg(feature = "mpi")] mpi::OverMpi;
     #[cfg(feature = "nccl")] nccl::Nccl;

@@ -2,7 +2,7 @@
 
 use streamexec_core::ScalarType;
 
-use super::call::{Call, Operation, Outline, Reduction};
+use super::call::{Call, CallSummary, Operation, Reduction};
 
 /// A kind of call, and its length.
 pub(super) type Signature = [u64; 2];
@@ -19,8 +19,8 @@ pub(super) fn signature(call: &Call) -> Signature {
     [detail << 16 | (call.element as u64) << 8 | operation, call.part_len() as u64]
 }
 
-/// What another rank is to do, as this one sees it.
-pub(super) fn outline([kind, len]: Signature, own: usize) -> Outline {
+/// Decodes another rank's signature, as the rank `own` sees it.
+pub(super) fn summary([kind, len]: Signature, own: usize) -> CallSummary {
     use ScalarType::{Bf16, F16, F32, F64, I8, I32, I64, U8, U32, U64};
     let is_element = |element: &ScalarType| *element as u8 == (kind >> 8) as u8;
     let element = [I8, U32, I32, U64, I64, F16, Bf16, F32, F64].into_iter().find(is_element);
@@ -34,5 +34,5 @@ pub(super) fn outline([kind, len]: Signature, own: usize) -> Outline {
         4 => Operation::AllGather,
         _ => Operation::Send(own),
     };
-    Outline { operation, element: element.unwrap_or(U8), bytes: len as usize }
+    CallSummary { operation, element: element.unwrap_or(U8), bytes: len as usize }
 }

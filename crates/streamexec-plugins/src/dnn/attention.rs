@@ -7,12 +7,12 @@ use streamexec_core::{Buffer, Result, Stream};
 use super::call::{Call, Element, Tensor, dense};
 use super::provider::{Dnn, queue};
 use super::shapes::{AttentionShape, MaskKind};
-use crate::needs::invalid;
+use crate::support::invalid;
 
 /// `softmax(scale Q Kᵀ + mask) V` for each head, without ever holding all of its scores.
 ///
 /// The tensors are `[batch, heads, tokens, features]`, unless it has [strides](Self::with_strides).
-/// A query that sees no key gives zeros. A hidden key's value is still multiplied by 0, so it must
+/// A query that sees no key gives zeros. A masked key's value is still multiplied by 0, so it must
 /// be finite.
 ///
 /// ```
@@ -35,19 +35,19 @@ pub struct Attention {
 
 /// Which keys each query sees. It has rows with an element for each key.
 ///
-/// Its shape is `[batch, heads, queries]` of those rows, where 1 stands for all alike. So a mask of
-/// padding is `[batch, 1, 1]`.
+/// Its shape is `[batch, heads, queries]` of those rows, where an axis of 1 is broadcast. So a
+/// padding mask is `[batch, 1, 1]`.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Mask<'a, T: Element> {
-    /// What is added to the scaled scores, and its shape. Minus infinity hides a key.
+    /// What is added to the scaled scores, and its shape. Minus infinity masks a key out.
     Added(&'a Buffer<T>, [usize; 3]),
-    /// Bytes of which 0 hides a key, and their shape.
+    /// Bytes of which 0 masks a key out, and their shape.
     Boolean(&'a Buffer<u8>, [usize; 3]),
 }
 
 impl Attention {
-    /// One whose scale is `1 / sqrt(features)`, and in which each query sees every key.
+    /// Attention whose scale is `1 / sqrt(features)`, and in which each query sees every key.
     pub fn new(batch: usize, heads: usize, queries: usize, keys: usize, features: usize) -> Self {
         let (causal, strides, mask) = Default::default();
         let shape = AttentionShape {
@@ -66,7 +66,8 @@ impl Attention {
         Self { shape, strides: None }
     }
 
-    /// Gives the keys and values fewer heads, each of which serves a run of the queries' heads.
+    /// Gives the keys and values fewer heads, each of which serves consecutive query heads
+    /// (grouped-query attention).
     pub fn with_kv_heads(mut self, kv_heads: usize) -> Self {
         self.shape.kv_heads = kv_heads;
         self
@@ -91,8 +92,8 @@ impl Attention {
         self
     }
 
-    /// Sets the elements from one batch, one head and one token to the next, for each tensor. A
-    /// token's features stay side by side.
+    /// Sets the strides: the elements from one batch, one head and one token to the next, for each
+    /// tensor. A token's features stay side by side.
     ///
     /// That covers `[batch, tokens, heads, features]`, views of one packed projection, and a cache
     /// with room for more keys.
@@ -107,12 +108,25 @@ impl Attention {
         self
     }
 
-    /// Queues it with the stream's provider of `dnn`.
+    /// Queues the attention with the stream's provider of `dnn`.
     ///
     /// # Errors
-    /// The heads of keys don't divide those of queries, the mask has another shape, a tensor overruns
-    /// its buffer or is on another device, or the output overlaps itself or an input. Each counts
-    /// from its first element to its last.
+    /// The heads of keys don't divide those of queries, the mask has another shape, a tensor
+    /// overruns its buffer or is on another device, or the output overlaps itself or an input. For
+    /// overlap, each tensor covers everything from its first element to its last.
+    ///
+    /// ```
+    /// # use streamexec::plugins::dnn::{Attention, Mask};
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// // One query and three keys with equal scores, of which the last is padding.
+    /// let (query, keys) = (stream.zeros::<f32>(1)?, stream.zeros(3)?);
+    /// let (values, y) = (stream.upload(&[10.0, 20.0, 900.0])?, stream.alloc(1)?);
+    /// let is_seen = stream.upload(&[1u8, 1, 0])?;
+    /// let mask = Mask::Boolean(&is_seen, [1, 1, 1]);
+    /// Attention::new(1, 1, 1, 3, 1).run(&stream, &query, &keys, &values, Some(mask), &y)?;
+    /// assert_eq!(stream.download(&y)?, [15.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn run<T: Element>(
         &self,
         stream: &Stream,

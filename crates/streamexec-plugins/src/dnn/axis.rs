@@ -4,10 +4,10 @@ use std::fmt;
 
 use streamexec_core::Result;
 
-use crate::needs::invalid;
+use crate::support::invalid;
 
-/// The most of any number of an axis, and of its padded length.
-const MOST: usize = i32::MAX as usize;
+/// The limit of each number of an axis, and of its padded length.
+const MOST_LENGTH: usize = i32::MAX as usize;
 
 /// One spatial axis of a convolution or a pooling. No number, nor the padded length, passes 2³¹ - 1.
 ///
@@ -32,11 +32,11 @@ pub struct Axis {
 
 /// How the length of an output is found.
 #[derive(Clone, Copy)]
-pub(super) enum Rule {
+pub(super) enum OutputRule {
     WholeWindows,
     /// The last window may overhang, if it starts before the padding at the end.
     Ceil,
-    /// With so much output padding.
+    /// With this much output padding.
     Transposed(usize),
 }
 
@@ -51,10 +51,10 @@ impl Axis {
         (self.window - 1).saturating_mul(self.dilation).saturating_add(1)
     }
 
-    pub(super) fn with_output(self, number: usize, rule: Rule) -> Result<Self> {
+    pub(super) fn with_output(self, number: usize, rule: OutputRule) -> Result<Self> {
         let Self { input, window, stride, dilation, padding: [before, after], .. } = self;
         for (name, value) in [("window", window), ("stride", stride), ("dilation", dilation)] {
-            if !(1..=MOST).contains(&value) {
+            if !(1..=MOST_LENGTH).contains(&value) {
                 return Err(invalid(format_args!(
                     "the {name} of axis {number} is {value}, which is not from 1 to 2^31 - 1"
                 )));
@@ -62,35 +62,35 @@ impl Axis {
         }
         let (span, padding) = (self.span(), before.saturating_add(after));
         let padded = match rule {
-            Rule::Transposed(_) if input == 0 => {
+            OutputRule::Transposed(_) if input == 0 => {
                 return Err(invalid(format_args!("axis {number} of the input is empty")));
             }
-            Rule::Transposed(extra) => {
+            OutputRule::Transposed(extra) => {
                 (input - 1).saturating_mul(stride).saturating_add(span).saturating_add(extra)
             }
             _ => input.saturating_add(padding),
         };
         let output = match rule {
-            _ if padded > MOST => {
+            _ if padded > MOST_LENGTH => {
                 return Err(invalid(format_args!(
                     "axis {number} is longer than 2^31 - 1 with its padding"
                 )));
             }
-            Rule::Transposed(_) if padded <= padding => {
+            OutputRule::Transposed(_) if padded <= padding => {
                 return Err(invalid(format_args!(
                     "a padding of {padding} leaves none of the {padded} outputs of axis {number}"
                 )));
             }
-            Rule::Transposed(_) => padded - padding,
+            OutputRule::Transposed(_) => padded - padding,
             // The one window hangs over the end by less than a stride.
-            Rule::Ceil if span > padded && span - padded < stride && input > 0 => 1,
+            OutputRule::Ceil if span > padded && span - padded < stride && input > 0 => 1,
             _ if span > padded => {
                 return Err(invalid(format_args!(
                     "the window spans {span} along axis {number}, but the padded input has {padded}"
                 )));
             }
-            Rule::WholeWindows => (padded - span) / stride + 1,
-            Rule::Ceil => {
+            OutputRule::WholeWindows => (padded - span) / stride + 1,
+            OutputRule::Ceil => {
                 let whole = (padded - span) / stride + 1;
                 let has_rest = !(padded - span).is_multiple_of(stride);
                 whole + usize::from(has_rest && whole * stride < before + input)
@@ -100,7 +100,7 @@ impl Axis {
     }
 }
 
-/// Sets something of each axis.
+/// Sets one field of each axis.
 pub(super) fn set<const N: usize, V>(
     axes: &mut [Axis; N],
     values: [V; N],
@@ -109,8 +109,8 @@ pub(super) fn set<const N: usize, V>(
     axes.iter_mut().zip(values).for_each(|(axis, value)| *field(axis) = value);
 }
 
-/// Such as `3x3`.
-pub(super) fn listed(axes: &[Axis], number: fn(&Axis) -> usize) -> impl fmt::Display {
+/// Displays one number of each axis, such as `3x3`.
+pub(super) fn display_axes(axes: &[Axis], number: fn(&Axis) -> usize) -> impl fmt::Display {
     fmt::from_fn(move |f| {
         let mut all = axes.iter().map(number).enumerate();
         all.try_for_each(|(at, number)| write!(f, "{}{number}", if at > 0 { "x" } else { "" }))

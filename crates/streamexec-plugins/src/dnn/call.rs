@@ -4,7 +4,7 @@ use half::{bf16, f16};
 use streamexec_core::bytemuck::Pod;
 use streamexec_core::{Buffer, Result, ScalarType, Stream};
 
-use crate::needs::invalid;
+use crate::support::invalid;
 
 mod sealed {
     pub trait Element {

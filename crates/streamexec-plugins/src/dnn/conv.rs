@@ -4,11 +4,11 @@ use std::fmt;
 
 use streamexec_core::{Buffer, Result, Stream};
 
-use super::axis::{Axis, Rule, listed, set};
+use super::axis::{Axis, OutputRule, display_axes, set};
 use super::call::{Call, Element, Tensor, dense};
 use super::provider::{Dnn, queue};
 use super::shapes::{Activation, ConvShape, Layout};
-use crate::needs::invalid;
+use crate::support::invalid;
 
 /// A convolution over `N` spatial axes, which are 1 or 2, with a bias and an activation.
 ///
@@ -44,7 +44,8 @@ pub struct Conv<const N: usize> {
 }
 
 impl<const N: usize> Conv<N> {
-    /// One with a stride of 1 and no padding. `input` is an image's size, such as `[height, width]`.
+    /// A convolution with a stride of 1 and no padding. `input` is an image's size, such as
+    /// `[height, width]`.
     pub fn new(
         batch: usize,
         in_channels: usize,
@@ -91,24 +92,42 @@ impl<const N: usize> Conv<N> {
         self
     }
 
-    /// Sets what follows the bias.
+    /// Sets the activation, which is applied after the bias.
     pub fn with_activation(mut self, activation: Activation) -> Self {
         self.activation = activation;
         self
     }
 
-    /// Makes each input add its window to the output, a stride after its neighbour's.
-    /// `output_padding` lengthens the end of each axis.
+    /// Makes it a transposed convolution, in which each input adds its window to the output, a
+    /// stride after its neighbour's. `output_padding` lengthens the end of each axis.
+    ///
+    /// ```
+    /// # use streamexec::plugins::dnn::Conv;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (x, weights) = (stream.upload(&[1.0f32, 2.0])?, stream.upload(&[1.0, 10.0])?);
+    /// let y = stream.alloc(4)?;
+    /// let upsample = Conv::new(1, 1, 1, [2], [2]).with_stride([2]).transposed([0]);
+    /// upsample.run(&stream, &x, &weights, None, &y)?;
+    /// assert_eq!(stream.download(&y)?, [1.0, 10.0, 2.0, 20.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn transposed(mut self, output_padding: [usize; N]) -> Self {
         self.output_padding = Some(output_padding);
         self
     }
 
-    /// The size of an image of the output.
+    /// The output's spatial size, such as `[height, width]`.
     ///
     /// # Errors
     /// A window, stride or dilation is 0, a window is larger than the padded input, or a padded axis
     /// is longer than 2³¹ - 1.
+    ///
+    /// ```
+    /// # use streamexec::plugins::dnn::Conv;
+    /// let conv = Conv::new(1, 3, 64, [224, 224], [7, 7]).with_stride([2, 2]);
+    /// assert_eq!(conv.with_padding([3, 3], [3, 3]).output_size()?, [112, 112]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn output_size(&self) -> Result<[usize; N]> {
         Ok(self.checked_axes()?.map(|axis| axis.output))
     }
@@ -116,17 +135,30 @@ impl<const N: usize> Conv<N> {
     fn checked_axes(&self) -> Result<[Axis; N]> {
         let mut axes = self.axes;
         for (at, axis) in axes.iter_mut().enumerate() {
-            let transposed = self.output_padding.map(|extra| Rule::Transposed(extra[at]));
-            *axis = axis.with_output(at, transposed.unwrap_or(Rule::WholeWindows))?;
+            let transposed = self.output_padding.map(|extra| OutputRule::Transposed(extra[at]));
+            *axis = axis.with_output(at, transposed.unwrap_or(OutputRule::WholeWindows))?;
         }
         Ok(axes)
     }
 
-    /// Queues it with the stream's provider of `dnn`. The bias has an element for each output channel.
+    /// Queues the convolution with the stream's provider of `dnn`. The bias has an element for each
+    /// output channel.
     ///
     /// # Errors
     /// Those of [`output_size`](Self::output_size). The groups don't divide the channels, a tensor
     /// overruns its buffer or is on another device, or the output overlaps another.
+    ///
+    /// ```
+    /// # use streamexec::plugins::dnn::Conv;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// // A window of 2 by 2 over one image of 2 by 3.
+    /// let x = stream.upload(&[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0])?;
+    /// let (weights, bias) = (stream.upload(&[1.0; 4])?, stream.upload(&[100.0])?);
+    /// let y = stream.alloc(2)?;
+    /// Conv::new(1, 1, 1, [2, 3], [2, 2]).run(&stream, &x, &weights, Some(&bias), &y)?;
+    /// assert_eq!(stream.download(&y)?, [112.0, 116.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn run<T: Element>(
         &self,
         stream: &Stream,
@@ -170,8 +202,8 @@ impl<const N: usize> Conv<N> {
 fn label(shape: &ConvShape, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let ConvShape { batch, in_channels, out_channels, groups, axes, transposed, .. } = shape;
     let name = if *transposed { "transposed conv" } else { "conv" };
-    let [input, window, stride] =
-        [|a: &Axis| a.input, |a: &Axis| a.window, |a: &Axis| a.stride].map(|of| listed(axes, of));
+    let [input, window, stride] = [|a: &Axis| a.input, |a: &Axis| a.window, |a: &Axis| a.stride]
+        .map(|of| display_axes(axes, of));
     write!(f, "{name} {batch}x{in_channels}x{input} out={out_channels} window={window}")?;
     write!(f, " stride={stride} groups={groups}")
 }

@@ -1,5 +1,5 @@
-//! Layers of neural networks: the kind `dnn`. Start at [`Conv`], [`Pool`], [`Softmax`], [`Norm`] or
-//! [`Attention`].
+//! Layers of neural networks: the plugin kind `dnn`. Start at [`Conv`], [`Pool`], [`Softmax`],
+//! [`Norm`] or [`Attention`].
 //!
 //! Tensors hold `f32`, `f16` or `bf16`, and all arithmetic is in `f32`. A buffer may be longer than
 //! its tensor. An output may not overlap an input, and an empty output is no error.
@@ -27,6 +27,6 @@ pub use self::pool::Pool;
 pub use self::shapes::{Activation, Layout, Pooling};
 pub use self::softmax::Softmax;
 
-crate::needs::providers! {
+crate::support::providers! {
     portable::Portable;
 }

@@ -7,7 +7,7 @@ use streamexec_core::{Buffer, Result, Stream};
 use super::call::{Call, Element, Tensor, dense};
 use super::provider::{Dnn, queue};
 use super::shapes::NormShape;
-use crate::needs::invalid;
+use crate::support::invalid;
 
 /// Normalises each row, multiplies it by a gain, and adds a bias.
 ///
@@ -26,12 +26,13 @@ use crate::needs::invalid;
 pub struct Norm(NormShape);
 
 impl Norm {
-    /// `(x - mean) / sqrt(variance + epsilon)`, where the variance is divided by `width`.
+    /// Layer norm: `(x - mean) / sqrt(variance + epsilon)`, where the variance is divided by
+    /// `width`.
     pub fn layer(rows: usize, width: usize) -> Self {
         Self(NormShape { rows, width, epsilon: 1e-5, rms: false })
     }
 
-    /// `x / sqrt(mean(x²) + epsilon)`.
+    /// RMS norm: `x / sqrt(mean(x²) + epsilon)`.
     pub fn rms(rows: usize, width: usize) -> Self {
         Self(NormShape { rms: true, ..Self::layer(rows, width).0 })
     }
@@ -42,11 +43,22 @@ impl Norm {
         self
     }
 
-    /// Queues it with the stream's provider of `dnn`. The gain and the bias have `width` elements.
+    /// Queues the norm with the stream's provider of `dnn`. The gain and the bias have `width`
+    /// elements.
     ///
     /// # Errors
     /// Epsilon is negative or NaN, a tensor overruns its buffer or is on another device, or the
     /// output overlaps another.
+    ///
+    /// ```
+    /// # use streamexec::plugins::dnn::Norm;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (x, gain) = (stream.upload(&[2.0f32, -2.0])?, stream.upload(&[10.0, 20.0])?);
+    /// let y = stream.alloc(2)?;
+    /// Norm::rms(1, 2).with_epsilon(0.0).run(&stream, &x, Some(&gain), None, &y)?;
+    /// assert_eq!(stream.download(&y)?, [10.0, -20.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn run<T: Element>(
         &self,
         stream: &Stream,

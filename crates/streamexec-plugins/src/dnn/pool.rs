@@ -4,7 +4,7 @@ use std::fmt;
 
 use streamexec_core::{Buffer, Result, Stream};
 
-use super::axis::{Axis, Rule, listed, set};
+use super::axis::{Axis, OutputRule, display_axes, set};
 use super::call::{Call, Element, Tensor, dense};
 use super::provider::{Dnn, queue};
 use super::shapes::{Layout, PoolShape, Pooling};
@@ -34,7 +34,8 @@ pub struct Pool<const N: usize> {
 }
 
 impl<const N: usize> Pool<N> {
-    /// One with a stride of 1 and no padding. `input` is an image's size, such as `[height, width]`.
+    /// A pooling with a stride of 1 and no padding. `input` is an image's size, such as
+    /// `[height, width]`.
     pub fn new(
         pooling: Pooling,
         batch: usize,
@@ -71,37 +72,56 @@ impl<const N: usize> Pool<N> {
         self
     }
 
-    /// Rounds the output's size up, as in PyTorch and ONNX. That adds a window which overhangs,
-    /// if it starts before the end of the input. No average counts the overhang. Unlike
-    /// PyTorch, it still refuses a window that is larger than the padded input.
+    /// Rounds the output's size up, as in PyTorch and ONNX. That adds a window which overhangs, if
+    /// it starts before the end of the input. No average counts the overhang. A window may then be
+    /// larger than the padded input, by less than a stride.
     pub fn ceil_mode(mut self) -> Self {
         self.ceil_mode = true;
         self
     }
 
-    /// The size of an image of the output.
+    /// The output's spatial size, such as `[height, width]`.
     ///
     /// # Errors
-    /// A window, stride or dilation is 0, a window is larger than the padded input, or a padded axis
-    /// is longer than 2³¹ - 1.
+    /// A window, stride or dilation is 0, a window is larger than the padded input (by a stride or
+    /// more, with `ceil_mode`), or a padded axis is longer than 2³¹ - 1.
+    ///
+    /// ```
+    /// # use streamexec::plugins::dnn::{Pool, Pooling};
+    /// let pool = Pool::new(Pooling::Max, 1, 1, [5, 4], [2, 2]).with_stride([2, 2]);
+    /// assert_eq!(pool.output_size()?, [2, 2]);
+    /// assert_eq!(pool.ceil_mode().output_size()?, [3, 2]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn output_size(&self) -> Result<[usize; N]> {
         Ok(self.checked_axes()?.map(|axis| axis.output))
     }
 
     fn checked_axes(&self) -> Result<[Axis; N]> {
         let (mut axes, rule) =
-            (self.axes, if self.ceil_mode { Rule::Ceil } else { Rule::WholeWindows });
+            (self.axes, if self.ceil_mode { OutputRule::Ceil } else { OutputRule::WholeWindows });
         for (at, axis) in axes.iter_mut().enumerate() {
             *axis = axis.with_output(at, rule)?;
         }
         Ok(axes)
     }
 
-    /// Queues it with the stream's provider of `dnn`.
+    /// Queues the pooling with the stream's provider of `dnn`.
     ///
     /// # Errors
     /// Those of [`output_size`](Self::output_size). A tensor overruns its buffer or is on another
     /// device, or the output overlaps the input.
+    ///
+    /// ```
+    /// # use streamexec::plugins::dnn::{Pool, Pooling};
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// // A global average of each of two channels of 2 by 2.
+    /// let x = stream.upload(&[1.0f32, 2.0, 3.0, 6.0, 10.0, 10.0, 20.0, 20.0])?;
+    /// let y = stream.alloc(2)?;
+    /// Pool::new(Pooling::Average, 1, 2, [2, 2], [2, 2]).run(&stream, &x, &y)?;
+    /// assert_eq!(stream.download(&y)?, [3.0, 15.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn run<T: Element>(
         &self,
         stream: &Stream,
@@ -127,6 +147,7 @@ impl<const N: usize> Pool<N> {
 fn label(shape: &PoolShape, f: &mut fmt::Formatter<'_>) -> fmt::Result {
     let PoolShape { batch, channels, axes, pooling, .. } = shape;
     let name = if *pooling == Pooling::Max { "max" } else { "average" };
-    let (input, window) = (listed(axes, |axis| axis.input), listed(axes, |axis| axis.window));
+    let (input, window) =
+        (display_axes(axes, |axis| axis.input), display_axes(axes, |axis| axis.window));
     write!(f, "{name} pool {batch}x{channels}x{input} window={window}")
 }

@@ -66,9 +66,9 @@ pub struct ConvShape {
     pub axes: Vec<Axis>,
     /// Each input adds its window to the output.
     pub transposed: bool,
-    /// That of the input, the weights and the output.
+    /// The layout of the input, the weights and the output.
     pub layout: Layout,
-    /// What follows the bias.
+    /// The activation, which is applied after the bias.
     pub activation: Activation,
 }
 
@@ -82,7 +82,7 @@ pub struct PoolShape {
     pub channels: usize,
     /// The spatial axes, with the outermost first. The last window may overhang the padding.
     pub axes: Vec<Axis>,
-    /// That of the input and the output.
+    /// The layout of the input and the output.
     pub layout: Layout,
     /// What it makes of a window.
     pub pooling: Pooling,
@@ -122,7 +122,7 @@ pub struct NormShape {
 pub enum MaskKind {
     /// Numbers of the tensors' type, which are added to the scores.
     Added,
-    /// Bytes, of which 0 hides a key.
+    /// Bytes, of which 0 masks a key out.
     Boolean,
 }
 
@@ -148,9 +148,9 @@ pub struct AttentionShape {
     pub scale: f32,
     /// Query `i` sees only the keys up to this plus `i`.
     pub causal: Option<usize>,
-    /// The elements between batches, heads and tokens, for the queries, keys, values and output. A
-    /// stride that is never taken is 0. No two outputs are the same element.
+    /// The strides between batches, heads and tokens, for the queries, keys, values and output. A
+    /// stride that is never used is 0. No two outputs are the same element.
     pub strides: [[usize; 3]; 4],
-    /// The mask's kind, and its elements between batches, heads and queries.
+    /// The mask's kind, and its strides between batches, heads and queries.
     pub mask: Option<(MaskKind, [usize; 3])>,
 }

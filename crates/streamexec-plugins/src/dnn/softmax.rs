@@ -26,12 +26,13 @@ use super::shapes::SoftmaxShape;
 pub struct Softmax(SoftmaxShape);
 
 impl Softmax {
-    /// One over each of so many rows of `len` elements.
+    /// A softmax over each of `rows` rows of `len` elements.
     pub fn new(rows: usize, len: usize) -> Self {
         Self(SoftmaxShape { outer: rows, len, inner: 1, log: false })
     }
 
-    /// Makes it one over the middle axis of `[rows, len, inner]`, such as the channels of NCHW.
+    /// Makes it a softmax over the middle axis of `[rows, len, inner]`, such as the channels of
+    /// NCHW.
     pub fn with_inner(mut self, inner: usize) -> Self {
         self.0.inner = inner;
         self
@@ -43,10 +44,20 @@ impl Softmax {
         self
     }
 
-    /// Queues it with the stream's provider of `dnn`.
+    /// Queues the softmax with the stream's provider of `dnn`.
     ///
     /// # Errors
     /// A tensor overruns its buffer or is on another device, or the output overlaps the input.
+    ///
+    /// ```
+    /// # use streamexec::plugins::dnn::Softmax;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (x, y) = (stream.upload(&[0.0, 3f32.ln()])?, stream.alloc(2)?);
+    /// Softmax::new(1, 2).run(&stream, &x, &y)?;
+    /// let y = stream.download(&y)?;
+    /// assert!((y[0] - 0.25).abs() < 1e-6 && (y[1] - 0.75).abs() < 1e-6);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn run<T: Element>(
         &self,
         stream: &Stream,

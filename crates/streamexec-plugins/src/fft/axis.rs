@@ -37,7 +37,7 @@ impl Transform {
         })
     }
 
-    /// Room for so many complex numbers, from the pool.
+    /// Scratch for `count` complex numbers, from the pool.
     pub(super) fn scratch(&self, stream: &Stream, count: usize) -> Result<Buffer<u8>> {
         stream.alloc::<u64>(count.saturating_mul(self.precision.size() / 4))?.cast()
     }

@@ -6,7 +6,7 @@ use streamexec_core::bytemuck::Pod;
 use streamexec_core::{Buffer, Error, ErrorKind, Result, ScalarType, Stream};
 
 use super::transform::{Fourier, Transform};
-use crate::needs::invalid;
+use crate::support::invalid;
 
 const MOST_DIMENSIONS: usize = 3;
 
@@ -55,7 +55,7 @@ pub struct Fft {
 }
 
 #[derive(Clone, Copy)]
-struct Form {
+struct Variant {
     is_inverse: bool,
     is_real: bool,
     precision: ScalarType,
@@ -70,7 +70,16 @@ impl Fft {
         Self { lengths, dimensions, batches: 1, scale: None }
     }
 
-    /// Makes it this many transforms, whose arrays follow each other.
+    /// Makes it this many transforms, whose arrays follow each other in the buffers.
+    ///
+    /// ```
+    /// # use streamexec::plugins::fft::Fft;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (rows, spectra) = (stream.upload(&[1.0f32, 2.0, 10.0, 20.0])?, stream.alloc(4)?);
+    /// Fft::new(&[2]).with_batches(2).forward_real(&stream, &rows, &spectra)?;
+    /// assert_eq!(stream.download(&spectra)?, [[3.0, 0.0], [-1.0, 0.0], [30.0, 0.0], [-10.0, 0.0]]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn with_batches(mut self, batches: usize) -> Self {
         self.batches = batches;
         self
@@ -90,14 +99,23 @@ impl Fft {
     /// There are not one to three lengths, or one is 0. An array overruns its buffer or is on
     /// another device, or the two overlap in part. The device has no `f64`, or no memory for
     /// scratch. Nothing has been queued then.
+    ///
+    /// ```
+    /// # use streamexec::plugins::fft::Fft;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let x = stream.upload(&[[0.0f32, 0.0], [1.0, 0.0], [0.0, 0.0], [0.0, 0.0]])?;
+    /// Fft::new(&[4]).forward(&stream, &x, &x)?; // in place
+    /// assert_eq!(stream.download(&x)?, [[1.0, 0.0], [0.0, -1.0], [-1.0, 0.0], [0.0, 1.0]]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn forward<T: Real>(
         &self,
         stream: &Stream,
         input: &Buffer<[T; 2]>,
         output: &Buffer<[T; 2]>,
     ) -> Result<()> {
-        let form = Form { is_inverse: false, is_real: false, precision: T::TYPE };
-        self.queue(stream, form, input, output)
+        let variant = Variant { is_inverse: false, is_real: false, precision: T::TYPE };
+        self.queue(stream, variant, input, output)
     }
 
     /// Undoes [`forward`](Self::forward): the exponent is positive, and the result is divided by the
@@ -105,14 +123,23 @@ impl Fft {
     ///
     /// # Errors
     /// As for `forward`.
+    ///
+    /// ```
+    /// # use streamexec::plugins::fft::Fft;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (spectrum, signal) = (stream.upload(&[[4.0f32, 6.0], [-2.0, -2.0]])?, stream.alloc(2)?);
+    /// Fft::new(&[2]).inverse(&stream, &spectrum, &signal)?;
+    /// assert_eq!(stream.download(&signal)?, [[1.0, 2.0], [3.0, 4.0]]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn inverse<T: Real>(
         &self,
         stream: &Stream,
         input: &Buffer<[T; 2]>,
         output: &Buffer<[T; 2]>,
     ) -> Result<()> {
-        let form = Form { is_inverse: true, is_real: false, precision: T::TYPE };
-        self.queue(stream, form, input, output)
+        let variant = Variant { is_inverse: true, is_real: false, precision: T::TYPE };
+        self.queue(stream, variant, input, output)
     }
 
     /// Like [`forward`](Self::forward), for real input. For a last length of `n`, a row of the output
@@ -120,14 +147,26 @@ impl Fft {
     ///
     /// # Errors
     /// As for `forward`, or the two overlap at all.
+    ///
+    /// ```
+    /// # use streamexec::plugins::fft::Fft;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// // Two rows of four give two rows of three.
+    /// let (image, spectrum) = (stream.upload(&[1.0f32; 2 * 4])?, stream.alloc(2 * 3)?);
+    /// Fft::new(&[2, 4]).forward_real(&stream, &image, &spectrum)?;
+    /// let spectrum = stream.download(&spectrum)?;
+    /// assert_eq!(spectrum[0], [8.0, 0.0]);
+    /// assert_eq!(spectrum[1..], [[0.0, 0.0]; 5]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn forward_real<T: Real>(
         &self,
         stream: &Stream,
         input: &Buffer<T>,
         output: &Buffer<[T; 2]>,
     ) -> Result<()> {
-        let form = Form { is_inverse: false, is_real: true, precision: T::TYPE };
-        self.queue(stream, form, input, output)
+        let variant = Variant { is_inverse: false, is_real: true, precision: T::TYPE };
+        self.queue(stream, variant, input, output)
     }
 
     /// Undoes [`forward_real`](Self::forward_real). The input is not changed.
@@ -138,38 +177,55 @@ impl Fft {
     ///
     /// # Errors
     /// As for `forward_real`.
+    ///
+    /// ```
+    /// # use streamexec::plugins::fft::Fft;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let spectrum = stream.upload(&[[10.0f32, 0.0], [-2.0, 2.0], [-2.0, 0.0]])?;
+    /// let signal = stream.alloc(4)?;
+    /// Fft::new(&[4]).inverse_real(&stream, &spectrum, &signal)?;
+    /// assert_eq!(stream.download(&signal)?, [1.0, 2.0, 3.0, 4.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn inverse_real<T: Real>(
         &self,
         stream: &Stream,
         input: &Buffer<[T; 2]>,
         output: &Buffer<T>,
     ) -> Result<()> {
-        let form = Form { is_inverse: true, is_real: true, precision: T::TYPE };
-        self.queue(stream, form, input, output)
+        let variant = Variant { is_inverse: true, is_real: true, precision: T::TYPE };
+        self.queue(stream, variant, input, output)
     }
 
     fn queue<I: Pod, O: Pod>(
         &self,
         stream: &Stream,
-        form: Form,
+        variant: Variant,
         input: &Buffer<I>,
         output: &Buffer<O>,
     ) -> Result<()> {
-        let place = stream.executor();
-        let transform = (self.check(stream, form, input, output))
-            .map_err(|error| error.during(format_args!("run an FFT on {place}")))?;
+        let executor = stream.executor();
+        let transform = (self.check(stream, variant, input, output))
+            .map_err(|error| error.during(format_args!("run an FFT on {executor}")))?;
         let provider = stream.plugin::<dyn Fourier>()?;
         if self.batches == 0 {
             return Ok(());
         }
         let _range = stream.range(fmt::from_fn(|f| {
-            let name = [["fft", "rfft"], ["ifft", "irfft"]][usize::from(form.is_inverse)];
-            write!(f, "{} {} {}", name[usize::from(form.is_real)], self.shape(), form.precision)?;
+            let name = [["fft", "rfft"], ["ifft", "irfft"]][usize::from(variant.is_inverse)];
+            write!(
+                f,
+                "{} {} {}",
+                name[usize::from(variant.is_real)],
+                self.shape(),
+                variant.precision
+            )?;
             if self.batches > 1 { write!(f, " batches={}", self.batches) } else { Ok(()) }
         }));
         provider.transform(stream, &transform).inspect_err(|_| {
-            // On a failed stream, a provider stops at its first command, which may write only scratch.
-            // An empty fill tells whether it has failed, and a skipped one spoils the output.
+            // On a failed stream, a provider stops at its first command, which may write only
+            // scratch. An empty fill tells whether it has failed, and a skipped one poisons the
+            // output.
             if transform.output.view(..0).and_then(|none| stream.fill(&none, 0)).is_err() {
                 _ = stream.fill(&transform.output, 0);
             }
@@ -179,7 +235,7 @@ impl Fft {
     fn check<I: Pod, O: Pod>(
         &self,
         stream: &Stream,
-        Form { is_inverse, is_real, precision }: Form,
+        Variant { is_inverse, is_real, precision }: Variant,
         input: &Buffer<I>,
         output: &Buffer<O>,
     ) -> Result<Transform> {
@@ -240,9 +296,9 @@ fn operand<T: Pod>(
     buffer: &Buffer<T>,
     count: usize,
 ) -> Result<Buffer<u8>> {
-    let (place, len) = (buffer.executor(), buffer.len());
-    if !place.shares_context(stream.executor()) {
-        return Err(invalid(format_args!("the {name} is on {place}, which is another context")));
+    let (executor, len) = (buffer.executor(), buffer.len());
+    if !executor.shares_context(stream.executor()) {
+        return Err(invalid(format_args!("the {name} is on {executor}, which is another context")));
     }
     if count > len {
         let cause = format!("the {name} spans {count} elements, but its buffer has {len}");

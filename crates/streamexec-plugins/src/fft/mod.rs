@@ -1,4 +1,4 @@
-//! Fourier transforms: the kind `fft`. Start at [`Fft`].
+//! Fourier transforms: the plugin kind `fft`. Start at [`Fft`].
 
 mod transform;
 
@@ -15,7 +15,7 @@ mod cufft;
 pub use self::call::{Fft, Real};
 pub use self::transform::{Fourier, Transform};
 
-crate::needs::providers! {
+crate::support::providers! {
     portable::Portable;
     #[cfg(feature = "cufft")] cufft::CuFft;
     #[cfg(feature = "host")] host::Host;

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use streamexec_core::{Arg, NativeCall, Result, Stream};
 
-use crate::needs::invalid;
+use crate::support::invalid;
 
 /// The stream's handle, and each buffer's address. What is queued there next follows the buffers'
 /// earlier uses. Core knows nothing of it until a later command has those buffers.

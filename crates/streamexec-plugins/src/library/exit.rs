@@ -11,16 +11,16 @@ use std::time::{Duration, Instant};
 use streamexec_core::backend::check_not_forked;
 use streamexec_core::{Error, ErrorKind, Result};
 
-/// A call that takes longer is waiting for a kernel or a rank, which an exit does not.
+/// A call that takes longer is waiting for a kernel or a rank, which an exit should not wait for.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const CLOSED: usize = 1 << (usize::BITS - 1);
 
 /// How many threads are inside, and `CLOSED`.
 static GATE: AtomicUsize = AtomicUsize::new(0);
 
-struct Pass;
+struct InsideGuard;
 
-impl Drop for Pass {
+impl Drop for InsideGuard {
     fn drop(&mut self) {
         GATE.fetch_sub(1, SeqCst);
     }
@@ -29,7 +29,7 @@ impl Drop for Pass {
 /// Makes a library's calls, unless the process is exiting or has forked.
 pub(crate) fn unless_exiting<R>(calls: impl FnOnce() -> Result<R>) -> Result<R> {
     check_not_forked()?;
-    let (before, _inside) = (GATE.fetch_add(1, SeqCst), Pass);
+    let (before, _inside) = (GATE.fetch_add(1, SeqCst), InsideGuard);
     if before >= CLOSED {
         return Err(Error::new(ErrorKind::Lost, "the process is exiting"));
     }

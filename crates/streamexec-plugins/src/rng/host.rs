@@ -7,7 +7,7 @@ use streamexec_core::{DeviceDescription, Executor, Provider, Result, Stream};
 use streamexec_host::{CLOSURES, Closures, Group};
 
 use super::philox::{Distribution, Launcher, Rng};
-use crate::needs;
+use crate::support;
 
 const STEP: f32 = 1.0 / (1 << 24) as f32;
 
@@ -19,7 +19,7 @@ impl Provider for Host {
     const RANK: i32 = -10;
 
     fn check(_: &str, device: &DeviceDescription) -> Result<()> {
-        needs::format(device, &CLOSURES)
+        support::check_format(device, &CLOSURES)
     }
 
     fn create(stream: &Stream) -> Result<Arc<dyn Rng>> {
@@ -52,8 +52,8 @@ fn run(group: &Group<'_>) -> Result<()> {
     let [seed, low, high, offset] =
         [group.scalar::<u64>(3)?, group.scalar(4)?, group.scalar(5)?, group.scalar(6)?];
     let (first, skipped) = (u128::from(high) << 64 | u128::from(low), offset as usize % 4);
-    for turn in group.share((skipped + out.len()).div_ceil(4)) {
-        let words = words(first.wrapping_add(u128::from(offset / 4) + turn as u128), seed);
+    for iteration in group.share((skipped + out.len()).div_ceil(4)) {
+        let words = words(first.wrapping_add(u128::from(offset / 4) + iteration as u128), seed);
         let uniform = words.map(|word| (word >> 8) as f32 * STEP);
         let normal = |at: usize| {
             let (radius, angle) =
@@ -62,7 +62,7 @@ fn run(group: &Group<'_>) -> Result<()> {
         };
         for at in 0..4 {
             if let Some(cell) =
-                (4 * turn + at).checked_sub(skipped).and_then(|place| out.get(place))
+                (4 * iteration + at).checked_sub(skipped).and_then(|place| out.get(place))
             {
                 cell.set(match kind {
                     _ if kind == Distribution::Bits as u32 => words[at],

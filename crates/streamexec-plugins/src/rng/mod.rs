@@ -1,4 +1,4 @@
-//! Random numbers: the kind `rng`. Start at [`Philox`].
+//! Random numbers: the plugin kind `rng`. Start at [`Philox`].
 
 mod philox;
 
@@ -8,7 +8,7 @@ mod portable;
 
 pub use self::philox::{Distribution, Draw, Philox, Rng};
 
-crate::needs::providers! {
+crate::support::providers! {
     portable::Portable;
     #[cfg(feature = "host")] host::Host;
 }

@@ -35,12 +35,12 @@ pub enum Distribution {
     Bits,
     /// A word's top 24 bits, over 2^24.
     Uniform,
-    /// Box and Muller's transform of each pair: the first word's top 24 bits, plus one, give the
+    /// The Box–Muller transform of each pair: the first word's top 24 bits, plus one, give the
     /// radius, and the second's the angle. The cosine comes first.
     Normal,
 }
 
-/// A place in the output of Philox4x32-10, whose every counter gives four words.
+/// A position in the output of Philox4x32-10, whose every counter gives four words.
 ///
 /// Element `i` of a buffer is made of word `offset + i`, so integers and uniforms are the same on
 /// every device and however the work is split. Normals can differ in their last bits.
@@ -72,6 +72,16 @@ impl Philox {
     }
 
     /// Sets the first word to use. A graph can change a [`Variable`], and any value is sound.
+    ///
+    /// ```
+    /// # use streamexec::plugins::rng::Philox;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let (all, tail) = (stream.alloc(8)?, stream.alloc(3)?);
+    /// Philox::new(7).bits(&stream, &all)?;
+    /// Philox::new(7).with_offset(5).bits(&stream, &tail)?;
+    /// assert_eq!(stream.download(&tail)?, stream.download(&all)?[5..]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn with_offset(mut self, offset: impl Into<Variable<u64>>) -> Self {
         self.offset = offset.into();
         self
@@ -87,22 +97,51 @@ impl Philox {
     ///
     /// # Errors
     /// The buffer is of another device, or the device has no provider.
+    ///
+    /// ```
+    /// # use streamexec::plugins::rng::Philox;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let words = stream.alloc(4)?;
+    /// Philox::new(0).bits(&stream, &words)?;
+    /// assert_eq!(stream.download(&words)?, [0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn bits(&self, stream: &Stream, out: &Buffer<u32>) -> Result<()> {
         self.draw(stream, Distribution::Bits, out.clone())
     }
 
-    /// Fills a buffer with numbers from 0 up to 1.
+    /// Fills a buffer with numbers that are uniform in `[0, 1)`.
     ///
     /// # Errors
     /// As for [`bits`](Self::bits).
+    ///
+    /// ```
+    /// # use streamexec::plugins::rng::Philox;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let x = stream.alloc(1)?;
+    /// Philox::new(0).uniform(&stream, &x)?;
+    /// // The top 24 bits of this seed's first word, 0x6627e8d5.
+    /// assert_eq!(stream.download(&x)?, [0x6627e8 as f32 / (1 << 24) as f32]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn uniform(&self, stream: &Stream, out: &Buffer<f32>) -> Result<()> {
         self.draw(stream, Distribution::Uniform, out.cast()?)
     }
 
-    /// Fills a buffer with numbers of mean 0 and variance 1.
+    /// Fills a buffer with normally distributed numbers of mean 0 and variance 1.
     ///
     /// # Errors
     /// As for [`bits`](Self::bits).
+    ///
+    /// ```
+    /// # use streamexec::plugins::rng::Philox;
+    /// # let stream = streamexec::open("host")?.stream()?;
+    /// let x = stream.alloc(4096)?;
+    /// Philox::new(7).normal(&stream, &x)?;
+    /// let variance = stream.download(&x)?.iter().map(|x| x * x).sum::<f32>() / 4096.0;
+    /// assert!((variance - 1.0).abs() < 0.1);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn normal(&self, stream: &Stream, out: &Buffer<f32>) -> Result<()> {
         self.draw(stream, Distribution::Normal, out.cast()?)
     }

@@ -1,5 +1,5 @@
-/* `kind` is a Distribution. Each turn has one counter, of which the first and the last may be
- * needed only in part. */
+/* `kind` is a Distribution. Each iteration has one counter, of which the first and the last may be needed
+ * only in part. */
 KERNEL void philox(u32 *out, i64 n, u32 kind, u64 seed, u64 low, u64 high, u64 offset) {
     i64 skipped = offset % 4;
     FOR_ALL(turn, (skipped + n + 3) / 4) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use streamexec_core::{DeviceDescription, Executor, Format, Provider, Result, Source, Stream};
 
 use super::philox::{Launcher, Rng};
-use crate::needs;
+use crate::support;
 
 pub(super) struct Portable;
 
@@ -15,7 +15,7 @@ impl Provider for Portable {
     const RANK: i32 = 0;
 
     fn check(_: &str, device: &DeviceDescription) -> Result<()> {
-        needs::format(device, &Format::PORTABLE)
+        support::check_format(device, &Format::PORTABLE)
     }
 
     fn create(stream: &Stream) -> Result<Arc<dyn Rng>> {

@@ -1,4 +1,4 @@
-//! One group's part of a product, and the types that it can have.
+//! One group's block of a GEMM, and the element types that it can have.
 
 use half::{bf16, f16};
 use pulp::Simd;
@@ -6,14 +6,15 @@ use streamexec_core::bytemuck::{self, Zeroable};
 
 use super::vectors::Sum;
 
+/// A type in which matrices are stored.
 pub(super) trait Stored: Copy + 'static {
-    /// What it is added in.
+    /// The accumulator's type.
     type Sum: Sum + Stored<Sum = Self::Sum>;
 
     fn widen(self) -> Self::Sum;
     fn narrow(sum: Self::Sum) -> Self;
 
-    /// Reads as many as a vector has lanes, which must be valid.
+    /// Loads one vector's worth of elements, all of which must be valid to read.
     #[inline(always)]
     unsafe fn load<S: Simd>(from: *const Self) -> <Self::Sum as Sum>::Vector<S> {
         // SAFETY: the caller's promise.
@@ -103,8 +104,8 @@ fn widen_f16(x: f16) -> f32 {
     f32::from_bits(sign | if size < 0x400 { tiny } else { normal })
 }
 
-/// Each matrix has its first element, and its steps between rows and between columns. A function
-/// that takes a block is safe if those elements are valid, and nothing else uses C's.
+/// Each matrix has its first element, and its row and column strides. A function that takes a block
+/// is safe if those elements are valid, and nothing else uses C's.
 pub(super) struct Block<A, B: Stored, C> {
     pub sizes: [usize; 3],
     pub a: (*mut A, [usize; 2]),
@@ -114,18 +115,18 @@ pub(super) struct Block<A, B: Stored, C> {
 }
 
 impl<A, B: Stored, C: Stored<Sum = B::Sum>> Block<A, B, C> {
-    /// Gives an element of C its sum of products.
+    /// Writes `alpha * sum + beta * C` to one element of C.
     #[inline(always)]
     pub unsafe fn store(&self, row: usize, column: usize, sum: B::Sum) {
-        let ((start, [down, along]), [alpha, beta]) = (self.c, self.factors);
+        let ((start, [row_stride, column_stride]), [alpha, beta]) = (self.c, self.factors);
         // SAFETY: the element is the block's.
         unsafe {
-            let place = start.add(row * down + column * along);
-            let is_unread = beta == B::Sum::default();
-            *place = C::narrow(if is_unread {
+            let element = start.add(row * row_stride + column * column_stride);
+            let is_beta_zero = beta == B::Sum::default();
+            *element = C::narrow(if is_beta_zero {
                 alpha * sum
             } else {
-                alpha * sum + beta * (*place).widen()
+                alpha * sum + beta * (*element).widen()
             });
         }
     }

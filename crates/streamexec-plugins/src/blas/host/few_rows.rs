@@ -1,5 +1,5 @@
-//! A product with up to 16 rows. It reads B once, where that lies, since packing it would take longer
-//! than the sums do.
+//! A GEMM with up to 16 rows. It reads B once, in place, since packing it would take longer than
+//! the arithmetic does.
 
 use std::array;
 use std::mem::MaybeUninit;
@@ -12,14 +12,15 @@ use super::vectors::{Sum, prefetch};
 
 pub(super) const MOST_ROWS: usize = 16;
 
-/// One thread reaches the memory's full speed only with several streams of reads at once.
-const STREAMS: usize = 8;
-/// How far ahead of a stream to prefetch.
-const AHEAD_BYTES: usize = 256;
+/// One thread reaches full memory bandwidth only if it reads several sequential runs at once. This
+/// file calls each a read stream, which has nothing to do with a device's streams.
+const READ_STREAMS: usize = 8;
+/// How far ahead of a read stream to prefetch.
+const PREFETCH_BYTES: usize = 256;
 /// The most elements of A, and of C, that are kept on the heap at a time. Both stay in the cache.
-const PART: usize = 1 << 15;
+const BLOCK_ELEMENTS: usize = 1 << 15;
 
-/// Rows of zeros, each of which starts a line of the cache.
+/// Zeroed rows, each aligned to a cache line.
 struct Rows<T> {
     storage: Vec<T>,
     start: usize,
@@ -28,7 +29,7 @@ struct Rows<T> {
 
 impl<T: Sum> Rows<T> {
     fn new(count: usize, len: usize) -> Self {
-        // With an odd number of lines in each, a column spreads over the cache's sets.
+        // With an odd number of cache lines in each row, a column spreads over the cache's sets.
         let pitch = (len.div_ceil(16) | 1) * 16;
         let storage = vec![T::default(); count * pitch + 16];
         Self { start: storage.as_ptr().align_offset(64).min(16), storage, pitch }
@@ -51,12 +52,12 @@ pub(super) unsafe fn multiply<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum 
     let &Block {
         sizes: [m, n, k],
         a: (a, [a_row, a_column]),
-        b: (b, steps @ [b_row, b_column]),
+        b: (b, strides @ [b_row, b_column]),
         ..
     } = block;
-    // Rows go in blocks of even numbers. One that is added to make up the number stays zero.
+    // Rows are processed in even numbers. A row that is added as padding stays zero.
     let rows = if m == 1 { 1 } else { m.next_multiple_of(2) };
-    let most = (PART / rows).next_multiple_of(64);
+    let most = (BLOCK_ELEMENTS / rows).next_multiple_of(64);
     for first in (0..n).step_by(most) {
         let width = most.min(n - first);
         let mut sums = Rows::new(rows, width);
@@ -72,15 +73,15 @@ pub(super) unsafe fn multiply<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum 
                         *to = unsafe { *from.add(at * step) }.widen();
                     }
                 };
-                // With a constant step, the loop is vectorised.
+                // With a constant stride, the loop is vectorised.
                 if a_column == 1 { copy(1) } else { copy(a_column) }
             }
             let b = b.wrapping_add(top * b_row + first * b_column);
-            pulp::Arch::new().dispatch(Part {
+            pulp::Arch::new().dispatch(SubGemm {
                 sizes: [rows, width, depth],
                 a: of_a.raw(),
                 b,
-                steps,
+                strides,
                 sums: sums.raw(),
             });
         }
@@ -93,39 +94,39 @@ pub(super) unsafe fn multiply<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum 
     }
 }
 
-/// Adds a part of A times a part of B to the sums. Only `multiply` makes one, so each matrix has these
-/// sizes, and one of B's steps is 1. A closure would not be inlined into the function that has the
-/// processor's widest vectors.
-struct Part<B: Stored> {
+/// Adds a block of A times a block of B to the sums. Only `multiply` makes one, so each matrix has
+/// these sizes, and one of B's strides is 1. A closure would not be inlined into the function that
+/// has the processor's widest vectors.
+struct SubGemm<B: Stored> {
     sizes: [usize; 3],
     a: (*mut B::Sum, usize),
     b: *const B,
-    steps: [usize; 2],
+    strides: [usize; 2],
     sums: (*mut B::Sum, usize),
 }
 
 type Vector<B, S> = <<B as Stored>::Sum as Sum>::Vector<S>;
 
-impl<B: Stored> pulp::WithSimd for Part<B> {
+impl<B: Stored> pulp::WithSimd for SubGemm<B> {
     type Output = ();
 
     #[inline(always)]
     fn with_simd<S: Simd>(self, simd: S) {
         // SAFETY: see the type.
         unsafe {
-            match (self.steps[0] == 1, self.sizes[0]) {
-                (true, 1) => self.dots::<S, 1, STREAMS>(simd),
+            match (self.strides[0] == 1, self.sizes[0]) {
+                (true, 1) => self.dots::<S, 1, READ_STREAMS>(simd),
                 (true, 2) => self.dots::<S, 2, 4>(simd),
                 (true, _) => self.dots::<S, 4, 3>(simd),
-                (false, 1) => self.rows::<S, 1, 2, STREAMS>(simd),
-                (false, 2) => self.rows::<S, 2, 4, STREAMS>(simd),
+                (false, 1) => self.rows::<S, 1, 2, READ_STREAMS>(simd),
+                (false, 2) => self.rows::<S, 2, 4, READ_STREAMS>(simd),
                 (false, _) => self.rows::<S, 6, 2, 16>(simd),
             }
         }
     }
 }
 
-impl<B: Stored> Part<B> {
+impl<B: Stored> SubGemm<B> {
     #[inline(always)]
     unsafe fn of_a(&self, row: usize, at: usize) -> *mut B::Sum {
         // SAFETY: the caller's promise.
@@ -138,19 +139,24 @@ impl<B: Stored> Part<B> {
         unsafe { self.sums.0.add(row * self.sums.1 + column) }
     }
 
-    /// For contiguous columns. Each of `C` streams goes through columns that follow each other.
+    /// For a B whose columns are contiguous. Each of `C` read streams goes through consecutive
+    /// columns.
     #[inline(always)]
     unsafe fn dots<S: Simd, const R: usize, const C: usize>(&self, simd: S) {
         let [rows, n, _] = self.sizes;
         let (each, passes) = (n.div_ceil(C), rows.div_ceil(R));
-        for turn in 0..each {
-            let places = array::from_fn(|stream| stream * each + turn);
+        for iteration in 0..each {
+            let column_indices = array::from_fn(|stream| stream * each + iteration);
             for (pass, row) in (0..rows).step_by(R).enumerate() {
                 // SAFETY: the rows are A's, whose number is even unless it is 1.
                 unsafe {
                     match R > 2 && rows - row < R {
-                        true => self.dot_block::<S, 2, C>(simd, row, places, [pass, passes]),
-                        false => self.dot_block::<S, R, C>(simd, row, places, [pass, passes]),
+                        true => {
+                            self.dot_block::<S, 2, C>(simd, row, column_indices, [pass, passes])
+                        }
+                        false => {
+                            self.dot_block::<S, R, C>(simd, row, column_indices, [pass, passes])
+                        }
                     }
                 }
             }
@@ -162,31 +168,34 @@ impl<B: Stored> Part<B> {
         &self,
         simd: S,
         top: usize,
-        places: [usize; C],
+        column_indices: [usize; C],
         [pass, passes]: [usize; 2],
     ) {
         let ([_, n, k], lanes) = (self.sizes, B::Sum::lanes::<S>());
-        // SAFETY: a stream that has run out reads the last column again. Nothing is read past `k`.
+        // SAFETY: a read stream that has run out reads the last column again. Nothing is read past
+        // `k`.
         unsafe {
-            let columns = places.map(|place| self.b.add(place.min(n - 1) * self.steps[1]));
-            // With several passes over these columns, each fetches its share of the next.
+            let columns =
+                column_indices.map(|place| self.b.add(place.min(n - 1) * self.strides[1]));
+            // With several passes over these columns, each prefetches its share of the next
+            // columns.
             let mut ahead = match passes {
-                1 => AHEAD_BYTES,
-                _ => (self.steps[1] + pass * k / passes) * size_of::<B>(),
+                1 => PREFETCH_BYTES,
+                _ => (self.strides[1] + pass * k / passes) * size_of::<B>(),
             };
             let (mut sums, stride) =
                 ([[Vector::<B, S>::zeroed(); C]; R], lanes * size_of::<B>() / passes);
             for at in (0..k / lanes).map(|vector| vector * lanes) {
-                let mut theirs = [Vector::<B, S>::zeroed(); C];
+                let mut from_b = [Vector::<B, S>::zeroed(); C];
                 for stream in 0..C {
                     prefetch::<1>(columns[stream].wrapping_byte_add(ahead));
-                    theirs[stream] = B::load::<S>(columns[stream].add(at));
+                    from_b[stream] = B::load::<S>(columns[stream].add(at));
                 }
                 ahead += stride;
                 for (row, sums) in sums.iter_mut().enumerate() {
                     let own = self.of_a(top + row, at).cast::<Vector<B, S>>().read_unaligned();
                     for stream in 0..C {
-                        sums[stream] = B::Sum::mul_add(simd, [own, theirs[stream], sums[stream]]);
+                        sums[stream] = B::Sum::mul_add(simd, [own, from_b[stream], sums[stream]]);
                     }
                 }
             }
@@ -197,17 +206,17 @@ impl<B: Stored> Part<B> {
                 }
             }
             for (row, totals) in (top..).zip(totals) {
-                for stream in (0..C).filter(|stream| places[*stream] < n) {
+                for stream in (0..C).filter(|stream| column_indices[*stream] < n) {
                     let rest = (k / lanes * lanes..k)
                         .map(|at| *self.of_a(row, at) * (*columns[stream].add(at)).widen());
-                    let sum = self.sum(row, places[stream]);
+                    let sum = self.sum(row, column_indices[stream]);
                     *sum = rest.fold(*sum + totals[stream], |sum, term| sum + term);
                 }
             }
         }
     }
 
-    /// For contiguous rows, which it goes along `D` at a time.
+    /// For a B whose rows are contiguous. It takes `D` of them at a time.
     #[inline(always)]
     unsafe fn rows<S: Simd, const R: usize, const V: usize, const D: usize>(&self, simd: S) {
         let ([rows, n, k], lanes) = (self.sizes, B::Sum::lanes::<S>());
@@ -231,15 +240,15 @@ impl<B: Stored> Part<B> {
                 (0..k).filter(|_| in_vectors < n).flat_map(|at| (0..rows).map(move |row| (at, row)))
             {
                 for column in in_vectors..n {
-                    let (sum, theirs) =
-                        (self.sum(row, column), *self.b.add(at * self.steps[0] + column));
-                    *sum = *sum + *self.of_a(row, at) * theirs.widen();
+                    let (sum, from_b) =
+                        (self.sum(row, column), *self.b.add(at * self.strides[0] + column));
+                    *sum = *sum + *self.of_a(row, at) * from_b.widen();
                 }
             }
         }
     }
 
-    /// Adds `D` steps to all rows of `V` vectors of sums.
+    /// Adds `D` steps along k to all rows of `V` vectors of sums.
     #[inline(always)]
     unsafe fn strip<S: Simd, const R: usize, const V: usize, const D: usize>(
         &self,
@@ -247,7 +256,7 @@ impl<B: Stored> Part<B> {
         column: usize,
         from: usize,
     ) {
-        let ([rows, n, _], [pitch, _], lanes) = (self.sizes, self.steps, B::Sum::lanes::<S>());
+        let ([rows, n, _], [pitch, _], lanes) = (self.sizes, self.strides, B::Sum::lanes::<S>());
         let first = self.b.wrapping_add(from * pitch + column);
         // SAFETY: the caller's promise. Past two, the number of rows is even.
         unsafe {
@@ -255,7 +264,7 @@ impl<B: Stored> Part<B> {
                 return self.row_block::<S, B, R, V, D>(simd, [0, column], from, first, pitch);
             }
             // Near the end of these rows, what comes next is the start of the following ones.
-            let ahead = AHEAD_BYTES / size_of::<B>();
+            let ahead = PREFETCH_BYTES / size_of::<B>();
             let ahead =
                 if column + ahead < n { ahead } else { (D * pitch + ahead).wrapping_sub(n) };
             // B's rows often share a set of the cache, so several passes over them would miss it.
@@ -270,7 +279,8 @@ impl<B: Stored> Part<B> {
                 }
             }
             let copy = copy.as_ptr().cast::<B::Sum>();
-            // Two rows alone would leave the multipliers waiting for each other, so eight are two fours.
+            // A block of only two rows would stall on the multiply-adds' latency, so eight rows run
+            // as four and four, not six and two.
             let in_sixes = rows - if rows % R == 2 { R + 2 } else { rows % R };
             for top in (0..in_sixes).step_by(R) {
                 self.row_block::<S, B::Sum, R, V, D>(simd, [top, column], from, copy, V * lanes);
@@ -304,14 +314,14 @@ impl<B: Stored> Part<B> {
                 *sums = place(row).read_unaligned();
             }
             for at in 0..D {
-                let mut theirs = [Vector::<B, S>::zeroed(); V];
-                for (vector, theirs) in theirs.iter_mut().enumerate() {
-                    *theirs = T::load::<S>(b.add(at * pitch + vector * lanes));
+                let mut from_b = [Vector::<B, S>::zeroed(); V];
+                for (vector, from_b) in from_b.iter_mut().enumerate() {
+                    *from_b = T::load::<S>(b.add(at * pitch + vector * lanes));
                 }
                 for (row, sums) in sums.iter_mut().enumerate() {
                     let own = (*self.of_a(top + row, from + at)).splat(simd);
                     for vector in 0..V {
-                        sums[vector] = B::Sum::mul_add(simd, [own, theirs[vector], sums[vector]]);
+                        sums[vector] = B::Sum::mul_add(simd, [own, from_b[vector], sums[vector]]);
                     }
                 }
             }

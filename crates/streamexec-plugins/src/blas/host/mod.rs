@@ -14,8 +14,8 @@ use streamexec_host::{CLOSURES, Closures, Group};
 use self::block::{Block, Stored};
 use self::few_rows::MOST_ROWS;
 use self::vectors::Sum;
-use super::product::{Blas, Product, Turned};
-use crate::needs;
+use super::product::{Blas, CanonicalGemm, Product};
+use crate::support;
 
 const PARAMETERS: &str = "const void *a, const void *b, void *c, double alpha, double beta, \
     u64 m, u64 n, u64 k, u64 a_row, u64 a_column, u64 a_batch, u64 b_row, u64 b_column, u64 b_batch, \
@@ -32,7 +32,7 @@ impl Provider for Host {
     const RANK: i32 = 10;
 
     fn check(_: &str, device: &DeviceDescription) -> Result<()> {
-        needs::format(device, &CLOSURES)
+        support::check_format(device, &CLOSURES)
     }
 
     fn create(stream: &Stream) -> Result<Arc<dyn Blas>> {
@@ -63,23 +63,23 @@ impl Blas for Host {
     }
 
     fn gemm(&self, stream: &Stream, product: &Product) -> Result<()> {
-        let Turned {
+        let CanonicalGemm {
             sizes: sizes @ [m, n, _],
             buffers: [a, b, c],
-            steps,
+            strides,
             types: [of_a, of_b, of_c],
-        } = product.turned();
+        } = product.canonical();
         let workers = stream.executor().description().compute_units as usize;
-        // Dot products lose nothing by being shared finely, which evens out the workers.
+        // Dot products lose nothing by being split finely, which balances the workers' load.
         let parts =
-            if m <= MOST_ROWS && steps[1][0] == 1 && workers > 1 { 4 * workers } else { workers };
+            if m <= MOST_ROWS && strides[1][0] == 1 && workers > 1 { 4 * workers } else { workers };
         let [height, width] = tile_size(sizes, parts.div_ceil(product.batches));
         let kernel = self.0.kernel(&format!("gemm_{of_a}_{of_b}_{of_c}"))?;
         let first = [a.read(), b.read(), c.write(), product.alpha.into(), product.beta.into()];
-        let numbers = sizes.into_iter().chain(steps.into_iter().flatten()).chain([height, width]);
+        let numbers = sizes.into_iter().chain(strides.into_iter().flatten()).chain([height, width]);
         let args = Vec::from_iter(first.into_iter().chain(numbers.map(Arg::from)));
         let groups = Grid::groups(m.div_ceil(height) * n.div_ceil(width) * product.batches);
-        // SAFETY: a product's elements lie within its buffers, and each of C's has one group.
+        // SAFETY: a GEMM's elements lie within its buffers, and each of C's has one group.
         unsafe { stream.launch(&kernel, groups, args) }
     }
 }
@@ -135,7 +135,7 @@ fn run<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum = B::Sum>>(
         ),
         factors: [B::Sum::of(group.scalar(3)?), B::Sum::of(group.scalar(4)?)],
     };
-    // SAFETY: the block is this group's own part of a product that has been checked.
+    // SAFETY: the block is this group's own part of a GEMM that has been checked.
     unsafe {
         if block.sizes[0] <= MOST_ROWS {
             few_rows::multiply(&block)

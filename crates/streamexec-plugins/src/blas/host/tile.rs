@@ -1,8 +1,8 @@
-//! A product with many rows.
+//! A GEMM with many rows.
 //!
-//! A part of B is packed into panels that are a few vectors wide, and stays in the L2 cache. Strips of
-//! A stay in the L1 cache, and go through all of those panels. The sums of a strip and a panel fill
-//! three quarters of the registers.
+//! A block of B is packed into panels that are a few vectors wide, and stays in the L2 cache.
+//! Strips of A stay in the L1 cache, and go through all of those panels. The accumulators of a
+//! strip and a panel fill three quarters of the registers.
 
 use std::any::TypeId;
 use std::array;
@@ -16,9 +16,10 @@ use super::vectors::{Sum, prefetch};
 
 /// The rows of a strip.
 const ROWS: usize = 6;
-/// The most steps along k, and the most bytes of each, in a packed part. Any panel's width divides that.
+/// The limits of a packed block of B: its rows (steps along k), and the bytes of each row, which
+/// any panel's width divides.
 const DEPTH: usize = 384;
-const PART_BYTES: usize = 768;
+const BLOCK_ROW_BYTES: usize = 768;
 /// The most rows whose sums are kept on the heap at a time, where C has a narrower type.
 const HEAP_ROWS: usize = 80 * ROWS;
 
@@ -30,12 +31,12 @@ pub(super) unsafe fn multiply<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum 
 ) {
     let &Block { sizes: [m, n, k], a, b, c, factors } = block;
     let run = |sizes, a, b, sums, factors| {
-        pulp::Arch::new().dispatch(Part::<A, B> { sizes, a, b, sums, factors });
+        pulp::Arch::new().dispatch(SubGemm::<A, B> { sizes, a, b, sums, factors });
     };
-    if is_sum::<C>() && c.1[1] == 1 && k > 0 {
+    if is_accumulator_type::<C>() && c.1[1] == 1 && k > 0 {
         return run([m, n, k], a, b, (c.0.cast(), c.1[0]), factors);
     }
-    let most = PART_BYTES / size_of::<B::Sum>();
+    let most = BLOCK_ROW_BYTES / size_of::<B::Sum>();
     let mut sums = vec![B::Sum::default(); m.min(HEAP_ROWS) * n.min(most)];
     for (top, height) in runs(m, HEAP_ROWS) {
         for (first, width) in runs(n, most) {
@@ -52,7 +53,7 @@ pub(super) unsafe fn multiply<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum 
     }
 }
 
-fn is_sum<T: Stored>() -> bool {
+fn is_accumulator_type<T: Stored>() -> bool {
     TypeId::of::<T>() == TypeId::of::<T::Sum>()
 }
 
@@ -64,7 +65,7 @@ fn runs(len: usize, most: usize) -> impl Iterator<Item = (usize, usize)> {
 
 /// `sums = alpha a b + beta sums`, unless k is 0. Only `multiply` makes one, so each matrix has these
 /// sizes. A closure would not be inlined into the function that has the processor's widest vectors.
-struct Part<A, B: Stored> {
+struct SubGemm<A, B: Stored> {
     sizes: [usize; 3],
     a: (*mut A, [usize; 2]),
     b: (*mut B, [usize; 2]),
@@ -72,7 +73,7 @@ struct Part<A, B: Stored> {
     factors: [B::Sum; 2],
 }
 
-impl<A: Stored<Sum = B::Sum>, B: Stored> pulp::WithSimd for Part<A, B> {
+impl<A: Stored<Sum = B::Sum>, B: Stored> pulp::WithSimd for SubGemm<A, B> {
     type Output = ();
 
     #[inline(always)]
@@ -86,13 +87,13 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> pulp::WithSimd for Part<A, B> {
 
 /// Each pair of numbers is a start and a length, which the caller keeps within the sizes. A pointer to
 /// panels has room for that many steps of them.
-impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
+impl<A: Stored<Sum = B::Sum>, B: Stored> SubGemm<A, B> {
     /// With panels of `V` vectors.
     #[inline(always)]
     unsafe fn run<S: Simd, const V: usize>(&self, simd: S) {
         let ([m, n, k], panel_width) = (self.sizes, V * B::Sum::lanes::<S>());
-        let most_width = PART_BYTES / size_of::<B::Sum>();
-        // Parts of the same depth, so that none is too shallow to be worth its pass over the sums.
+        let most_width = BLOCK_ROW_BYTES / size_of::<B::Sum>();
+        // Blocks of equal depth, so that none is too shallow to be worth its pass over the sums.
         let most_depth = k.div_ceil(k.div_ceil(DEPTH).max(1)).max(1);
         let len = most_depth * n.min(most_width).div_ceil(panel_width);
         let mut packed = Vec::<[Vector<B, S>; V]>::with_capacity(len + 1);
@@ -104,7 +105,8 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
         for (first, width) in runs(n, most_width) {
             for (from, depth) in runs(k, most_depth) {
                 let beta = if from == 0 { self.factors[1] } else { B::Sum::of(1.0) };
-                // SAFETY: the rows, columns and steps are within the sizes, and `packed` has room for the part.
+                // SAFETY: the rows, columns and steps are within the sizes, and `packed` has room
+                // for the block.
                 unsafe {
                     self.pack::<S, V>(packed, [from, depth], [first, width]);
                     for (top, height) in runs(m, ROWS) {
@@ -128,7 +130,8 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
         }
     }
 
-    /// Each panel has its steps one after another, and zeros past the last column.
+    /// Packs a block of B. Each panel has its steps along k one after another, and zeros past the
+    /// last column.
     #[inline(always)]
     unsafe fn pack<S: Simd, const V: usize>(
         &self,
@@ -177,8 +180,8 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
         }
     }
 
-    /// Its rows as consecutive sums: where they lie if they are so, and else in `copy`. Past the last row
-    /// it has that one again.
+    /// Pointers to a strip's rows as contiguous values of the accumulator's type: in A itself if it
+    /// is stored so, and else in `copy`. Pointers past the last row repeat that row.
     #[inline(always)]
     unsafe fn strip(
         &self,
@@ -189,7 +192,7 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
         let (a, [down, along]) = self.a;
         let rows: [_; ROWS] =
             array::from_fn(|row| a.wrapping_add((top + row.min(height - 1)) * down + from * along));
-        if is_sum::<A>() && along == 1 {
+        if is_accumulator_type::<A>() && along == 1 {
             return rows.map(|row| row.cast_const().cast());
         }
         // SAFETY: the caller's promise.
@@ -223,13 +226,13 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
         macro_rules! add {
             ($step:expr) => {
                 // SAFETY: the caller's promise.
-                let theirs = unsafe { panel.add($step).read_unaligned() };
+                let from_b = unsafe { panel.add($step).read_unaligned() };
                 for row in 0..ROWS {
                     // SAFETY: as above.
                     let own = unsafe { *strip[row].add($step) }.splat(simd);
                     for vector in 0..V {
                         sums[row][vector] =
-                            B::Sum::mul_add(simd, [own, theirs[vector], sums[row][vector]]);
+                            B::Sum::mul_add(simd, [own, from_b[vector], sums[row][vector]]);
                     }
                 }
             };
@@ -253,7 +256,7 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
         sums: [[Vector<B, S>; V]; ROWS],
         beta: B::Sum,
     ) {
-        let (alpha, is_unread, panel_width) =
+        let (alpha, is_beta_zero, panel_width) =
             (self.factors[0], beta == B::Sum::default(), V * B::Sum::lanes::<S>());
         // SAFETY: the caller's promise.
         unsafe {
@@ -263,7 +266,7 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
                         let place = first.add(row * self.sums.1).cast::<Vector<B, S>>().add(vector);
                         let scaled =
                             B::Sum::mul_add(simd, [alpha.splat(simd), sum, Zeroable::zeroed()]);
-                        place.write_unaligned(match is_unread {
+                        place.write_unaligned(match is_beta_zero {
                             true => scaled,
                             false => B::Sum::mul_add(
                                 simd,
@@ -279,7 +282,7 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> Part<A, B> {
             for (row, sums) in rows.take(height).enumerate() {
                 for (column, sum) in sums[..columns].iter().enumerate() {
                     let place = first.add(row * self.sums.1 + column);
-                    *place = if is_unread { alpha * *sum } else { alpha * *sum + beta * *place };
+                    *place = if is_beta_zero { alpha * *sum } else { alpha * *sum + beta * *place };
                 }
             }
         }
@@ -292,16 +295,21 @@ mod tests {
 
     /// Most machines that run the tests have too few registers to choose these themselves.
     #[test]
-    fn panels_of_four_vectors_give_the_product() {
+    fn panels_of_four_vectors_multiply_correctly() {
         let [m, n, k] = [13, 203, DEPTH + 3];
         let numbers = |len, period| Vec::from_iter((0..len).map(|at: usize| (at % period) as f32));
         let (mut a, mut b) = (numbers(m * k, 7), numbers(k * n, 5));
-        for steps @ [down, along] in [[n, 1], [1, k]] {
+        for strides @ [down, along] in [[n, 1], [1, k]] {
             let mut c = vec![1.0; m * n];
             let (a_at, b_at, sums) =
-                ((a.as_mut_ptr(), [k, 1]), (b.as_mut_ptr(), steps), (c.as_mut_ptr(), n));
-            let part =
-                Part::<f32, f32> { sizes: [m, n, k], a: a_at, b: b_at, sums, factors: [2.0, 3.0] };
+                ((a.as_mut_ptr(), [k, 1]), (b.as_mut_ptr(), strides), (c.as_mut_ptr(), n));
+            let part = SubGemm::<f32, f32> {
+                sizes: [m, n, k],
+                a: a_at,
+                b: b_at,
+                sums,
+                factors: [2.0, 3.0],
+            };
             // SAFETY: the matrices have those sizes.
             unsafe { part.run::<_, 4>(pulp::Scalar::new()) };
             let sum = |at: usize| {

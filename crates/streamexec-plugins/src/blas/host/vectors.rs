@@ -1,10 +1,11 @@
-//! The processor's widest vectors, of either type that sums are kept in.
+//! The processor's widest vectors, of either accumulator type.
 
 use std::ops::{Add, Mul};
 
 use pulp::Simd;
 use streamexec_core::bytemuck::Pod;
 
+/// An accumulator type: `f32` or `f64`.
 pub(super) trait Sum:
     Pod + Default + PartialEq + Add<Output = Self> + Mul<Output = Self>
 {
@@ -54,7 +55,8 @@ sums! {
     f64: f64s, splat_f64s, mul_add_e_f64s, reduce_sum_f64s;
 }
 
-/// Into the cache of that level. The processor's own prefetching stops at the end of each 4 KiB.
+/// Prefetches into the cache of that level. The processor's own prefetching stops at the end of
+/// each 4 KiB.
 #[inline(always)]
 pub(super) fn prefetch<const LEVEL: u8>(place: *const impl Sized) {
     #[cfg(target_arch = "x86_64")]

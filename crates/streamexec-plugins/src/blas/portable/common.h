@@ -1,8 +1,8 @@
 /* What every kernel of the portable provider starts with.
  *
- * A_TYPE, B_TYPE and C_TYPE are the stored types, and SUM the one that is added in. Each matrix comes
- * with its steps between rows, columns and batches. A group has ROWS by COLUMNS elements of C, and
- * earlier launches have run the first `skipped` groups. */
+ * A_TYPE, B_TYPE and C_TYPE are the stored types, and SUM the accumulator's. Each matrix comes with its
+ * strides between rows, columns and batches. A group computes ROWS by COLUMNS elements of C, and earlier
+ * launches have run the first `skipped` groups. */
 #define STREAMEXEC_DIALECT 2
 
 #define JOIN(a, b) JOIN_EXPANDED(a, b)

@@ -1,5 +1,5 @@
-/* A few rows, where those of A and the columns of B are contiguous. Each of a group's eight teams has
- * its ROWS rows of a few columns, and reads the last of either again where it has too few. */
+/* A GEMM of a few rows, where A's rows and B's columns are contiguous. Each of a group's eight teams computes
+ * ROWS rows of a few columns. At an edge it reads the last row or column again. */
 #define EACH (COLUMNS / 8)
 #define EACH_SUM(at) UNROLL for (int at = 0; at < ROWS * EACH; at++)
 #define ROW_OF(at) (left + MIN(top + at / EACH, m - 1) * a_row)

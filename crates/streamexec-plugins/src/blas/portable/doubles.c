@@ -1,4 +1,4 @@
-/* Products of f64, which has neither tiles nor lanes. ROWS and COLUMNS are equal, but for one row. */
+/* A GEMM in f64, for which the dialect has neither tiles nor vectors. ROWS is COLUMNS, or 1. */
 KERNEL void gemm(const A_TYPE *restrict a, const B_TYPE *restrict b, C_TYPE *c, SUM alpha, SUM beta,
                  i64 m, i64 n, i64 k, i64 a_row, i64 a_column, i64 a_batch, i64 b_row, i64 b_column, i64 b_batch,
                  i64 c_row, i64 c_column, i64 c_batch, i64 skipped) {

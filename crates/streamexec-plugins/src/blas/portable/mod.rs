@@ -11,9 +11,9 @@ use streamexec_core::{
 };
 
 use self::plan::Plan;
-use super::product::{Blas, Product, Turned};
-use crate::needs;
-use crate::partial::spoil;
+use super::product::{Blas, CanonicalGemm, Product};
+use crate::poison::poison_output;
+use crate::support;
 
 /// A device's kernels. Each is compiled when it is first needed.
 pub(super) struct Portable(Mutex<HashMap<Plan, Kernel>>, Executor);
@@ -24,7 +24,7 @@ impl Provider for Portable {
     const RANK: i32 = 0;
 
     fn check(_: &str, device: &DeviceDescription) -> Result<()> {
-        needs::format(device, &Format::PORTABLE)
+        support::check_format(device, &Format::PORTABLE)
     }
 
     fn create(stream: &Stream) -> Result<Arc<dyn Blas>> {
@@ -51,8 +51,8 @@ impl Blas for Portable {
     }
 
     fn gemm(&self, stream: &Stream, product: &Product) -> Result<()> {
-        let Turned { sizes: sizes @ [m, n, _], buffers: [a, b, c], steps, types } =
-            product.turned();
+        let CanonicalGemm { sizes: sizes @ [m, n, _], buffers: [a, b, c], strides, types } =
+            product.canonical();
         let device = stream.executor().description();
         let plan = match product.any_size {
             true => {
@@ -61,15 +61,15 @@ impl Blas for Portable {
                 samples.try_for_each(|sizes| self.kernel(plan(sizes, 1)).map(drop))?;
                 plan([product.m, product.n], product.batches)
             }
-            false => Plan::by_steps(device, [m, n], product.batches, types, steps),
+            false => Plan::by_strides(device, [m, n], product.batches, types, strides),
         };
         let (kernel, groups) =
-            (self.kernel(plan)?, m.div_ceil(plan.part[0]) * n.div_ceil(plan.part[1]));
+            (self.kernel(plan)?, m.div_ceil(plan.block[0]) * n.div_ceil(plan.block[1]));
         let factors = [product.alpha, product.beta].map(|factor| match product.input {
             ScalarType::F64 => Arg::from(factor),
             _ => Arg::from(factor as f32),
         });
-        let numbers = sizes.into_iter().chain(steps.into_iter().flatten()).map(Arg::from);
+        let numbers = sizes.into_iter().chain(strides.into_iter().flatten()).map(Arg::from);
         let args = [a.read(), b.read(), c.write()]
             .map(Arg::untyped)
             .into_iter()
@@ -82,11 +82,11 @@ impl Blas for Portable {
         (0..all).step_by(most).try_for_each(|skipped| {
             let (grid, args) =
                 (Grid::groups(most.min(all - skipped)), args.clone().chain([skipped.into()]));
-            // SAFETY: a product's elements lie within its buffers, and each of C's has one group.
+            // SAFETY: a GEMM's elements lie within its buffers, and each of C's has one group.
             let launched = unsafe { stream.launch(&kernel, grid, Vec::from_iter(args)) };
             launched.inspect_err(|cause| {
                 if skipped > 0 {
-                    spoil(stream, &product.matrices[2].bytes, cause);
+                    poison_output(stream, &product.matrices[2].bytes, cause);
                 }
             })
         })

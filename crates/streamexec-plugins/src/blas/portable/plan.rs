@@ -1,14 +1,14 @@
-//! Chooses the kernel for a product, and makes its source.
+//! Chooses the kernel for a GEMM, and makes its source.
 
 use streamexec_core::{DeviceDescription, DeviceKind, ScalarType, Source};
 
-use crate::blas::product::{Product, is_turned};
+use crate::blas::product::{Product, swaps_operands};
 
 /// Past this many rows, tiles are faster than reading B once for every four.
 const MOST_DOT_ROWS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Form {
+enum KernelKind {
     Dots,
     Rows {
         teams: usize,
@@ -26,11 +26,11 @@ enum Form {
 /// All that decides a kernel's code.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Plan {
-    form: Form,
+    kind: KernelKind,
     /// Those of A, B and C.
     types: [ScalarType; 3],
-    /// The rows and columns of C that a group has.
-    pub part: [usize; 2],
+    /// The rows and columns of C that one group computes.
+    pub block: [usize; 2],
 }
 
 impl Plan {
@@ -40,8 +40,8 @@ impl Plan {
         [[1, 1], [1, many], [2, 1], [many, 1], [2, 2], [some, 2], [64, 64], [many, many]]
     };
 
-    /// For a product that has been turned.
-    pub fn by_steps(
+    /// For a GEMM in its [canonical form](Product::canonical), by its actual strides.
+    pub fn by_strides(
         device: &DeviceDescription,
         sizes: [usize; 2],
         batches: usize,
@@ -51,8 +51,8 @@ impl Plan {
         Self::new(device, sizes, batches, types, [a_column == 1, b_row == 1, b_column == 1])
     }
 
-    /// For a product with the types and transposes of this one. Unlike `by_steps`, it takes no notice
-    /// of a step that is 1 only because a size is.
+    /// For a GEMM with the types and transposes of this one. Unlike `by_strides`, it ignores a
+    /// stride that is 1 only because a size is.
     pub fn by_layout(
         device: &DeviceDescription,
         product: &Product,
@@ -60,7 +60,7 @@ impl Plan {
         batches: usize,
     ) -> Self {
         let &Product { input, weights, output, matrices: [ref a, ref b, _], .. } = product;
-        let (sizes, types, [a_along_k, b_along_k]) = match is_turned(m, n) {
+        let (sizes, types, [a_along_k, b_along_k]) = match swaps_operands(m, n) {
             true => ([n, m], [weights, input, output], [b.transposed, !a.transposed]),
             false => ([m, n], [input, weights, output], [!a.transposed, b.transposed]),
         };
@@ -75,36 +75,40 @@ impl Plan {
         [a_along_k, b_along_k, b_along_n]: [bool; 3],
     ) -> Self {
         let (is_cpu, is_double) = (device.kind == DeviceKind::Cpu, types[0] == ScalarType::F64);
-        // A larger part reads less, as long as there are enough of them to keep the device busy.
-        let fills = |[rows, columns]: [usize; 2]| {
+        // A larger block reads less, as long as there are enough of them to keep the device busy.
+        let fills_device = |[rows, columns]: [usize; 2]| {
             m.div_ceil(rows) * n.div_ceil(columns) * batches >= device.compute_units as usize
         };
-        let (form, part) = match (m, a_along_k && b_along_k) {
-            (1, true) if is_double => (Form::Doubles, [1, 8]),
-            (1, true) => (Form::Dots, [1, if is_cpu || fills([1, 128]) { 32 } else { 8 }]),
-            (1, false) if is_cpu => (Form::Rows { teams: 1, is_contiguous: b_along_n }, [1, 512]),
-            (1, false) => (Form::Rows { teams: 8, is_contiguous: false }, [1, 32]),
-            _ if is_double => (Form::Doubles, [32; 2]),
-            (..=MOST_DOT_ROWS, true) => (Form::Dots, [4, 16]),
+        let (kind, block) = match (m, a_along_k && b_along_k) {
+            (1, true) if is_double => (KernelKind::Doubles, [1, 8]),
+            (1, true) => {
+                (KernelKind::Dots, [1, if is_cpu || fills_device([1, 128]) { 32 } else { 8 }])
+            }
+            (1, false) if is_cpu => {
+                (KernelKind::Rows { teams: 1, is_contiguous: b_along_n }, [1, 512])
+            }
+            (1, false) => (KernelKind::Rows { teams: 8, is_contiguous: false }, [1, 32]),
+            _ if is_double => (KernelKind::Doubles, [32; 2]),
+            (..=MOST_DOT_ROWS, true) => (KernelKind::Dots, [4, 16]),
             _ => match [128, 64]
                 .into_iter()
-                .find(|side| m.min(n) >= *side && (*side == 64 || fills([*side; 2])))
+                .find(|side| m.min(n) >= *side && (*side == 64 || fills_device([*side; 2])))
             {
-                Some(side) => (Form::Tiles { fits: true, a_along_k, b_along_k }, [side; 2]),
-                None => (Form::Tiles { fits: false, a_along_k: true, b_along_k }, [32; 2]),
+                Some(side) => (KernelKind::Tiles { fits: true, a_along_k, b_along_k }, [side; 2]),
+                None => (KernelKind::Tiles { fits: false, a_along_k: true, b_along_k }, [32; 2]),
             },
         };
-        Self { form, types, part }
+        Self { kind, types, block }
     }
 
     pub fn source(&self) -> Source {
-        let (name, text) = match self.form {
-            Form::Dots => ("dots.c", include_str!("dots.c")),
-            Form::Rows { .. } => ("rows.c", include_str!("rows.c")),
-            Form::Tiles { .. } => ("tiles.c", include_str!("tiles.c")),
-            Form::Doubles => ("doubles.c", include_str!("doubles.c")),
+        let (name, text) = match self.kind {
+            KernelKind::Dots => ("dots.c", include_str!("dots.c")),
+            KernelKind::Rows { .. } => ("rows.c", include_str!("rows.c")),
+            KernelKind::Tiles { .. } => ("tiles.c", include_str!("tiles.c")),
+            KernelKind::Doubles => ("doubles.c", include_str!("doubles.c")),
         };
-        let (Self { types: [a, b, c], part: [rows, columns], .. }, common) =
+        let (Self { types: [a, b, c], block: [rows, columns], .. }, common) =
             (*self, include_str!("common.h"));
         let source = Source::portable(format!("{common}#line 1\n{text}"))
             .with_name(name)
@@ -114,24 +118,24 @@ impl Plan {
             .with_define("SUM", if a == ScalarType::F64 { "f64" } else { "f32" })
             .with_define("ROWS", rows)
             .with_define("COLUMNS", columns);
-        // A step that is known to be 1 lets a compiler load whole vectors.
-        let step = |is_one, name| if is_one { "1" } else { name };
-        match self.form {
-            Form::Rows { teams, is_contiguous } => source
+        // A stride that is known to be 1 lets a compiler load whole vectors.
+        let stride = |is_one, name| if is_one { "1" } else { name };
+        match self.kind {
+            KernelKind::Rows { teams, is_contiguous } => source
                 .with_define("TEAMS", teams)
-                .with_define("B_COLUMN", step(is_contiguous, "b_column")),
-            Form::Tiles { fits, a_along_k, b_along_k } => {
+                .with_define("B_COLUMN", stride(is_contiguous, "b_column")),
+            KernelKind::Tiles { fits, a_along_k, b_along_k } => {
                 let suffix =
                     [["_TN", "_TT"], ["", "_NT"]][usize::from(a_along_k)][usize::from(b_along_k)];
                 (source
                     .with_define("FITS", fits)
                     .with_define("DOT", format_args!("TILE_DOT{suffix}")))
-                .with_define("A_ROW", step(fits && !a_along_k, "a_row"))
-                .with_define("A_COLUMN", step(fits && a_along_k, "a_column"))
-                .with_define("B_ROW", step(b_along_k, "b_row"))
-                .with_define("B_COLUMN", step(!b_along_k, "b_column"))
+                .with_define("A_ROW", stride(fits && !a_along_k, "a_row"))
+                .with_define("A_COLUMN", stride(fits && a_along_k, "a_column"))
+                .with_define("B_ROW", stride(b_along_k, "b_row"))
+                .with_define("B_COLUMN", stride(!b_along_k, "b_column"))
             }
-            Form::Dots | Form::Doubles => source,
+            KernelKind::Dots | KernelKind::Doubles => source,
         }
     }
 }

@@ -1,5 +1,5 @@
-/* One row, where the rows of B are contiguous. Each of TEAMS teams adds up a share of those, eight at
- * a time. */
+/* A GEMM of one row, where the rows of B are contiguous. Each of TEAMS teams adds up a share of those, eight
+ * at a time. */
 KERNEL void gemm(const A_TYPE *restrict a, const B_TYPE *restrict b, C_TYPE *c, SUM alpha, SUM beta,
                  i64 m, i64 n, i64 k, i64 a_row, i64 a_column, i64 a_batch, i64 b_row, i64 b_column, i64 b_batch,
                  i64 c_row, i64 c_column, i64 c_batch, i64 skipped) {

@@ -1,7 +1,7 @@
-/* Many rows. DOT is the form of TILE_DOT for the operands' layouts.
+/* A GEMM of many rows. DOT is the form of TILE_DOT for the operands' layouts.
  *
- * With FITS, C is at least as large as a group's part. A tile at an edge then moves back to lie
- * within C, and needs no test as it reads. Otherwise it reads the last row or column again. */
+ * With FITS, C is at least as large as a group's part. A tile at an edge then moves back to lie within C, and
+ * needs no bounds check as it reads. Otherwise it reads the last row or column again. */
 #define TILE_ROWS MIN(ROWS, MAX_TILE_SIDE)
 #define TILE_COLUMNS MIN(COLUMNS, MAX_TILE_SIDE)
 #if FITS

@@ -4,7 +4,7 @@ mod reduce;
 
 mod copies;
 
-mod meeting;
+mod rendezvous;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -15,12 +15,12 @@ use parking_lot::Mutex;
 use streamexec_core::backend::check_not_forked;
 use streamexec_core::{DeviceDescription, Provider, Result, Stream};
 
-use self::meeting::World;
 use self::reduce::Worker;
+use self::rendezvous::World;
 use super::call::{Call, Operation};
 use super::kind::{Batch, Collectives, RankState, Seat};
-use super::turn::{Turns, failure_of};
-use crate::needs::invalid;
+use super::sequencer::{Sequencer, failure_of};
+use crate::support::invalid;
 
 /// What this process's ids start with.
 static PREFIX: LazyLock<String> =
@@ -70,14 +70,14 @@ impl Collectives for Local {
 struct Rank {
     world: Arc<World>,
     seat: Seat,
-    turns: Turns,
+    sequencer: Sequencer,
     worker: Arc<Worker>,
 }
 
 impl Rank {
     fn join(id: &[u8], seat: &Seat) -> Result<Self> {
-        let turns = Turns::new(seat)?;
-        let worker = Arc::new(Worker::new(&turns.side));
+        let sequencer = Sequencer::new(seat)?;
+        let worker = Arc::new(Worker::new(&sequencer.side));
         worker.reserve_scratch(1, seat.size)?;
         let mut worlds = WORLDS.lock();
         let world = worlds.get(id).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -87,12 +87,13 @@ impl Rank {
             world
         });
         drop(worlds);
-        for other in world.seat(seat)?.iter().filter(|other| !other.shares_context(&seat.executor))
+        for other in
+            world.add_rank(seat)?.iter().filter(|other| !other.shares_context(&seat.executor))
         {
             // Devices that are no peers copy through the host.
             _ = (seat.executor.enable_peer_access(other), other.enable_peer_access(&seat.executor));
         }
-        Ok(Self { worker, world, seat: seat.clone(), turns })
+        Ok(Self { worker, world, seat: seat.clone(), sequencer })
     }
 
     fn submit(self: &Arc<Self>, batch: &Batch) -> Result<()> {
@@ -100,15 +101,19 @@ impl Rank {
             matches!(call.operation, Operation::AllReduce(_) | Operation::ReduceScatter(_))
         };
         let longest = batch.calls.iter().filter(reduces).map(Call::part_len).max();
-        // The scratch that it has will do, in more steps.
+        // If this fails, the existing scratch will do, in more steps.
         _ = self.worker.reserve_scratch(longest.unwrap_or(0), self.seat.size);
         let own = self.clone();
         let run = move |calls: Result<_>| {
-            own.world.meet(&own.seat, &own.worker, calls.inspect_err(|cause| own.give_up(cause))?)
+            own.world.rendezvous(
+                &own.seat,
+                &own.worker,
+                calls.inspect_err(|cause| own.give_up(cause))?,
+            )
         };
-        // SAFETY: a meeting writes only outputs, and ends for each rank only once its calls have been
-        // withdrawn or all their work has been queued.
-        let submitted = unsafe { self.turns.submit(batch, run) };
+        // SAFETY: a rendezvous writes only outputs, and ends for each rank only once its calls have
+        // been withdrawn or all their work has been queued.
+        let submitted = unsafe { self.sequencer.submit(batch, run) };
         self.seat.executor.check().inspect_err(|lost| self.give_up(lost)).and(submitted)
     }
 

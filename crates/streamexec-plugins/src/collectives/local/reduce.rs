@@ -15,12 +15,13 @@ const SCRATCH: usize = 8 << 20;
 /// Each rank's share of that is a multiple of this.
 const PAGE: usize = 4096;
 
-/// A rank's means of doing work.
+/// The stream, kernels and scratch with which a rank does its work.
 pub(super) struct Worker {
     pub stream: Stream,
     /// `None` where the device cannot have one.
     kernels: Mutex<HashMap<(ScalarType, Reduction), Option<Kernel>>>,
-    /// How many bytes of scratch have been wanted, and the scratch, which is less on a crowded device.
+    /// How many bytes of scratch have been asked for, and the scratch, which is smaller on a device
+    /// that is nearly full.
     scratch: Mutex<(usize, Option<Buffer<u8>>)>,
 }
 
@@ -39,7 +40,7 @@ impl Worker {
             return Ok(());
         }
         // The other ranks may be on this device too, and the program needs the rest. Cached bytes
-        // are left out, since an earlier collective may be holding them up.
+        // are left out, since an earlier collective may still keep them from being reused.
         let stats = executor.memory_stats()?;
         let room = stats.limit_bytes.saturating_sub(stats.live_bytes + stats.cached_bytes);
         let share = room / (2 * ranks as u64);

@@ -9,17 +9,19 @@ use streamexec_core::{Error, ErrorKind, Result};
 use super::library::{Entered, call};
 use super::request::Request;
 use crate::collectives::kind::Seat;
-use crate::collectives::turn::timed_out;
+use crate::collectives::sequencer::timed_out;
 
-/// The tags: of sends and receives, of the headers of collectives, of notices, and of swapped chunks.
+/// The tags: of sends and receives, of the headers of collectives, of departures, and of swapped
+/// chunks.
 pub(super) const MESSAGE: c_int = 0;
 pub(super) const HEADER: c_int = 1;
-pub(super) const NOTICE: c_int = 2;
+pub(super) const DEPARTURE: c_int = 2;
 pub(super) const SWAP: c_int = 3;
 
 /// Some rank may be stuck, and finalising would wait for it.
 pub(super) static HAS_TIMED_OUT: AtomicBool = AtomicBool::new(false);
 
+/// An `MPI_Comm`, with this process's rank in it and its size.
 #[derive(Clone, Copy)]
 pub(super) struct Channel {
     pub raw: ffi::MPI_Comm,
@@ -44,7 +46,8 @@ impl Channel {
         (0..self.size).filter(move |other| *other != self.rank)
     }
 
-    /// One whose messages meet nobody else's, and whose errors are returned.
+    /// A duplicate, whose messages match no other communicator's, and whose errors are returned
+    /// rather than fatal.
     pub fn duplicate(self, seat: &Seat, entered: &Entered) -> Result<Self> {
         // SAFETY: the communicator is valid, and the new one's place is on the heap.
         let request = Request::begin(vec![self], |copy, requests| unsafe {

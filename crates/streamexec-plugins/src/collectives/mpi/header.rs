@@ -1,5 +1,6 @@
 //! The exchange that begins each call. MPI leaves calls that differ undefined, so the ranks compare
-//! theirs first. Among a few ranks it carries a small all-reduce too, which then needs nothing more.
+//! theirs first. Among a few ranks, the data of a small all-reduce travels inline in the header,
+//! and needs no further message.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -15,15 +16,16 @@ use crate::collectives::call::{Call, Operation};
 use crate::collectives::signature::Signature;
 
 /// Up to this many ranks send their headers straight to each other.
-const FEW: c_int = 8;
-const MOST_CARRIED: usize = 8 << 10;
+const MOST_DIRECT_RANKS: c_int = 8;
+const MOST_INLINE_BYTES: usize = 8 << 10;
 
-pub(super) fn carries(channel: Channel, call: &Call) -> bool {
-    let is_small = channel.size <= FEW && (1..=MOST_CARRIED).contains(&call.part_len());
+pub(super) fn is_inlined(channel: Channel, call: &Call) -> bool {
+    let is_small =
+        channel.size <= MOST_DIRECT_RANKS && (1..=MOST_INLINE_BYTES).contains(&call.part_len());
     is_small && matches!(call.operation, Operation::AllReduce(_))
 }
 
-/// The headers of the ranks from `first` on, each with room for what it carries.
+/// The headers of the ranks from `first` on, each with room for its inline data.
 pub(super) struct Headers {
     words: Vec<u64>,
     stride: usize,
@@ -42,18 +44,18 @@ impl Drop for Headers {
 }
 
 impl Headers {
-    /// The first rank whose signature is another.
-    pub fn dissenter(&self, own: Signature) -> Option<(usize, Signature)> {
+    /// The first rank whose signature differs from `own`.
+    pub fn first_mismatch(&self, own: Signature) -> Option<(usize, Signature)> {
         let all = self.words.chunks(self.stride).map(|header| [header[0], header[1]]);
         (self.first..).zip(all).find(|(_, other)| *other != own)
     }
 
-    pub fn carried(&self, len: usize) -> impl Iterator<Item = &[u8]> {
+    pub fn inline_data(&self, len: usize) -> impl Iterator<Item = &[u8]> {
         self.words.chunks(self.stride).map(move |header| &cast_slice(&header[2..])[..len])
     }
 }
 
-/// Begins the exchange for a call, whose `data` is empty unless it is [carried](carries).
+/// Begins the exchange for a call, whose `data` is empty unless it is [inlined](is_inlined).
 pub(super) fn exchange(
     channel: Channel,
     operation: Operation,
@@ -62,24 +64,26 @@ pub(super) fn exchange(
     _: &Entered,
 ) -> Result<Request<Headers>> {
     let Channel { raw, rank, size } = channel;
-    let (first, count, place, stride) = match operation {
+    let (first, count, slot, stride) = match operation {
         Operation::Send(other) | Operation::Receive(other) => (other, 1, 0, 2),
-        _ if size <= FEW => (0, size as usize, rank as usize, 2 + MOST_CARRIED / 8),
+        _ if size <= MOST_DIRECT_RANKS => {
+            (0, size as usize, rank as usize, 2 + MOST_INLINE_BYTES / 8)
+        }
         // One more, since MPI does not let a gather's source lie in its target.
         _ => (0, size as usize + 1, size as usize, 2),
     };
     let mut words = SPARE.try_with(Cell::take).unwrap_or_default();
     words.resize(count * stride, 0);
-    words[place * stride..][..2].copy_from_slice(&own);
-    cast_slice_mut(&mut words[place * stride + 2..])[..data.len()].copy_from_slice(data);
+    words[slot * stride..][..2].copy_from_slice(&own);
+    cast_slice_mut(&mut words[slot * stride + 2..])[..data.len()].copy_from_slice(data);
     let (sent, room) = ((2 + data.len().div_ceil(8)) as c_int, stride as c_int);
     Request::begin(Headers { words, stride, first }, |headers, requests| {
         let start = headers.words.as_mut_ptr();
-        let of = |place: usize| start.wrapping_add(place * stride).cast();
-        // SAFETY: each place has room for the longest header that any rank sends. Every rank's next
-        // collective is such an exchange, and the way that it takes depends only on their number.
+        let of = |slot: usize| start.wrapping_add(slot * stride).cast();
+        // SAFETY: each slot has room for the longest header that any rank sends. Every rank's next
+        // collective is such an exchange, and its algorithm depends only on the number of ranks.
         unsafe {
-            let (word, own, other) = (ffi::RSMPI_UINT64_T, of(place), first as c_int);
+            let (word, own, other) = (ffi::RSMPI_UINT64_T, of(slot), first as c_int);
             match operation {
                 Operation::Send(_) => {
                     call!(MPI_Issend(own, 2, word, other, MESSAGE, raw, requests.next()))
@@ -87,7 +91,7 @@ pub(super) fn exchange(
                 Operation::Receive(_) => {
                     call!(MPI_Irecv(own, 2, word, other, MESSAGE, raw, requests.next()))
                 }
-                _ if size <= FEW => channel.others().try_for_each(|other| {
+                _ if size <= MOST_DIRECT_RANKS => channel.others().try_for_each(|other| {
                     call!(MPI_Irecv(
                         of(other as usize),
                         room,

@@ -8,13 +8,13 @@ use parking_lot::{Mutex, MutexGuard, RwLock, RwLockReadGuard};
 use streamexec_core::backend::check_not_forked;
 use streamexec_core::{Error, ErrorKind, Result};
 
-use crate::needs::invalid;
+use crate::support::invalid;
 
 static IS_CLOSED: RwLock<bool> = RwLock::new(false);
 static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
 static LEVEL: OnceLock<Threading> = OnceLock::new();
 
-/// The right to call MPI on this thread. Finalising waits until it is given up.
+/// A guard that allows this thread to call MPI. Finalising waits until it is dropped.
 pub(super) struct Entered {
     _alone: Option<MutexGuard<'static, ()>>,
     _open: RwLockReadGuard<'static, bool>,

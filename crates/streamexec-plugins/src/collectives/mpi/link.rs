@@ -6,50 +6,53 @@ use std::time::Duration;
 use streamexec_core::{Error, ErrorKind, Result, Stream};
 
 use super::channel::{Channel, give_up, note_timeout};
-use super::freeing::Spent;
+use super::departure::{self, Departure};
+use super::freeing::Retired;
 use super::library::Entered;
-use super::notice::{self, Notice};
 use super::request::Backoff;
 use super::transfer::{Progress, Transfer};
 use crate::collectives::call::{Call, Operation};
 use crate::collectives::kind::Seat;
-use crate::collectives::turn::{failure_of, has_left};
+use crate::collectives::sequencer::{failure_of, has_left};
 
-/// Calls that MPI matches in their order.
+/// MPI matches the calls on one route in the order in which they were made.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Lane {
+enum Route {
     Collectives,
     To(usize),
     From(usize),
 }
 
+/// One rank's state of a channel.
 pub(super) struct Link {
     channel: Channel,
     /// The same on all of its ranks.
     id: u64,
     pub timeout: Duration,
-    /// How many calls each lane has begun.
-    begun: BTreeMap<Lane, u64>,
-    /// What the ranks that have left had done by then.
+    /// How many calls have begun on each route.
+    begun: BTreeMap<Route, u64>,
+    /// For each rank that has left, the counts of calls in its `Departure::Left`.
     left: BTreeMap<usize, [u64; 3]>,
     /// How many ranks have failed, and the first one's cause.
     failed: (usize, Option<Error>),
-    /// Why this rank makes no more calls. It has then sent its notices.
+    /// Why this rank makes no more calls. It has then announced its departure.
     ended: Option<Error>,
-    /// The channel may be freed: no message or request is astray on it, to reach the next one.
+    /// The channel may be freed: no message or request is left on it that could reach a later
+    /// communicator.
     is_clean: bool,
 }
 
 /// Why a batch stopped.
 enum Stop {
-    Own(Error),
-    /// It is in the form in which others are told of it.
-    Common(Error),
+    /// This rank's own failure, which the others get with its rank added.
+    Local(Error),
+    /// A failure that all ranks share. It is passed on to the others as it is.
+    Shared(Error),
 }
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        Self::Own(error)
+        Self::Local(error)
     }
 }
 
@@ -69,14 +72,14 @@ impl Link {
     ) -> Result<()> {
         self.ended.clone().map_or(Ok(()), Err)?;
         let driven =
-            calls.map_err(Stop::Own).and_then(|calls| self.drive(calls, seat, side, entered));
-        let (told, cause) = match driven {
+            calls.map_err(Stop::Local).and_then(|calls| self.drive(calls, seat, side, entered));
+        let (announced, cause) = match driven {
             Ok(()) => return Ok(()),
-            Err(Stop::Own(cause)) => (failure_of(seat.rank, &cause), cause),
-            Err(Stop::Common(cause)) => (cause.clone(), cause),
+            Err(Stop::Local(cause)) => (failure_of(seat.rank, &cause), cause),
+            Err(Stop::Shared(cause)) => (cause.clone(), cause),
         };
         (self.ended, self.is_clean) = (Some(cause.clone()), false);
-        notice::announce(self.channel, |_| Notice::Failed(told.clone()), entered);
+        departure::announce(self.channel, |_| Departure::Failed(announced.clone()), entered);
         Err(cause)
     }
 
@@ -87,20 +90,20 @@ impl Link {
         side: &Stream,
         entered: &Entered,
     ) -> Result<(), Stop> {
-        let mut lanes = BTreeMap::<_, (Option<Box<Transfer>>, VecDeque<Call>)>::new();
+        let mut routes = BTreeMap::<_, (Option<Box<Transfer>>, VecDeque<Call>)>::new();
         for call in calls {
-            let lane = match call.operation {
-                Operation::Send(to) => Lane::To(to),
-                Operation::Receive(from) => Lane::From(from),
-                _ => Lane::Collectives,
+            let route = match call.operation {
+                Operation::Send(to) => Route::To(to),
+                Operation::Receive(from) => Route::From(from),
+                _ => Route::Collectives,
             };
-            lanes.entry(lane).or_default().1.push_back(call);
+            routes.entry(route).or_default().1.push_back(call);
         }
         let mut backoff = None;
-        while !lanes.is_empty() {
-            for (lane, (current, waiting)) in &mut lanes {
+        while !routes.is_empty() {
+            for (route, (current, waiting)) in &mut routes {
                 if let Some(call) = waiting.pop_front_if(|_| current.is_none()) {
-                    *self.begun.entry(*lane).or_default() += 1;
+                    *self.begun.entry(*route).or_default() += 1;
                     *current = Some(Box::new(Transfer::begin(call, self.channel, side, entered)?));
                 }
                 let progress =
@@ -108,20 +111,25 @@ impl Link {
                 backoff.take_if(|_| !matches!(progress, Progress::None));
                 current.take_if(|_| matches!(progress, Progress::Done));
             }
-            lanes.retain(|_, (current, waiting)| current.is_some() || !waiting.is_empty());
+            routes.retain(|_, (current, waiting)| current.is_some() || !waiting.is_empty());
             let Some(backoff) = &backoff else {
                 backoff = Some(Backoff::new(seat.timeout));
                 continue;
             };
             let has_slept = backoff.pause();
             if has_slept != Some(false) {
-                seat.executor.check().and_then(|()| self.listen(entered))?;
-                let leaver = || lanes.keys().find_map(|lane| self.leaver(*lane)).map(has_left);
-                self.failed.1.clone().or_else(leaver).map_or(Ok(()), |it| Err(Stop::Common(it)))?;
+                seat.executor.check().and_then(|()| self.receive_departures(entered))?;
+                let departed_rank =
+                    || routes.keys().find_map(|route| self.departed_rank(*route)).map(has_left);
+                self.failed
+                    .1
+                    .clone()
+                    .or_else(departed_rank)
+                    .map_or(Ok(()), |it| Err(Stop::Shared(it)))?;
             }
             if has_slept.is_none() {
-                return Err(Stop::Common(match lanes.keys().next() {
-                    Some(Lane::To(rank) | Lane::From(rank)) => {
+                return Err(Stop::Shared(match routes.keys().next() {
+                    Some(Route::To(rank) | Route::From(rank)) => {
                         give_up(seat, &format!("rank {rank}"))
                     }
                     _ => give_up(seat, "the others"),
@@ -132,11 +140,11 @@ impl Link {
         Ok(side.synchronize()?)
     }
 
-    fn listen(&mut self, entered: &Entered) -> Result<()> {
-        while let Some((rank, notice)) = notice::hear(self.channel, entered)? {
-            match notice {
-                Notice::Left(counts) => _ = self.left.insert(rank, counts),
-                Notice::Failed(cause) => {
+    fn receive_departures(&mut self, entered: &Entered) -> Result<()> {
+        while let Some((rank, departure)) = departure::try_receive(self.channel, entered)? {
+            match departure {
+                Departure::Left(counts) => _ = self.left.insert(rank, counts),
+                Departure::Failed(cause) => {
                     note_timeout(&cause);
                     (self.failed.0, self.is_clean) = (self.failed.0 + 1, false);
                     self.failed.1.get_or_insert(cause);
@@ -146,42 +154,44 @@ impl Link {
         Ok(())
     }
 
-    fn count(&self, lane: Lane) -> u64 {
-        self.begun.get(&lane).copied().unwrap_or(0)
+    fn count(&self, route: Route) -> u64 {
+        self.begun.get(&route).copied().unwrap_or(0)
     }
 
-    /// A rank that left before it made its part of the lane's current call.
-    fn leaver(&self, lane: Lane) -> Option<usize> {
+    /// A rank that left before it made its part of the route's current call.
+    fn departed_rank(&self, route: Route) -> Option<usize> {
         self.left.iter().find_map(|(&rank, &[collectives, sends, receives])| {
-            let made = match lane {
-                Lane::Collectives => collectives,
-                Lane::From(other) if other == rank => sends,
-                Lane::To(other) if other == rank => receives,
+            let made = match route {
+                Route::Collectives => collectives,
+                Route::From(other) if other == rank => sends,
+                Route::To(other) if other == rank => receives,
                 _ => return None,
             };
-            (made < self.count(lane)).then_some(rank)
+            (made < self.count(route)).then_some(rank)
         })
     }
 
     /// Leaves, unless it has, and returns whether all others have too. It does not wait for them.
     pub fn leave(&mut self, entered: &Entered) -> bool {
         if self.ended.is_none() {
-            let lanes = |other| [Lane::Collectives, Lane::To(other), Lane::From(other)];
-            let notice = |other| Notice::Left(lanes(other).map(|lane| self.count(lane)));
-            notice::announce(self.channel, notice, entered);
+            let routes = |other| [Route::Collectives, Route::To(other), Route::From(other)];
+            let departure = |other| Departure::Left(routes(other).map(|route| self.count(route)));
+            departure::announce(self.channel, departure, entered);
             self.ended = Some(Error::new(ErrorKind::InitFailed, "MPI is being finalised"));
         }
-        self.is_alone() || self.listen(entered).is_err() || self.is_alone()
+        self.have_others_left()
+            || self.receive_departures(entered).is_err()
+            || self.have_others_left()
     }
 
-    fn is_alone(&self) -> bool {
+    fn have_others_left(&self) -> bool {
         self.left.len() + self.failed.0 + 1 == self.channel.size as usize
     }
 
     /// Gives the channel, once, if all ranks have left it and it may be freed.
-    pub fn take_spent(&mut self) -> Option<Spent> {
-        let is_spent =
-            self.ended.is_some() && self.is_alone() && std::mem::take(&mut self.is_clean);
-        is_spent.then_some(Spent { id: self.id, channel: self.channel })
+    pub fn take_retired(&mut self) -> Option<Retired> {
+        let is_retired =
+            self.ended.is_some() && self.have_others_left() && std::mem::take(&mut self.is_clean);
+        is_retired.then_some(Retired { id: self.id, channel: self.channel })
     }
 }

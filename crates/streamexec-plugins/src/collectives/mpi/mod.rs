@@ -11,8 +11,8 @@ mod channel;
 mod reduction;
 mod staging;
 
+mod departure;
 mod header;
-mod notice;
 
 mod transfer;
 

@@ -13,24 +13,25 @@ use streamexec_core::backend::check_not_forked;
 use streamexec_core::{Error, Executor, Result};
 
 use super::channel::{Channel, HAS_TIMED_OUT, give_up};
-use super::freeing::{self, Spent};
+use super::freeing::{self, Retired};
 use super::header;
 use super::library::{self, Entered, call};
 use super::link::Link;
 use super::request::Backoff;
 use crate::collectives::call::{Call, Operation};
 use crate::collectives::kind::{Batch, Collectives, RankState, Seat};
-use crate::collectives::turn::Turns;
-use crate::needs::invalid;
+use crate::collectives::sequencer::Sequencer;
+use crate::support::invalid;
 
 /// What an id starts with. Eight random bytes follow.
 const ID: &[u8] = b"mpi ";
 
-/// The links that are not over. It is `Some` once finalising has been told to end them.
+/// The links that some rank has yet to leave. It is `Some` once finalising has been told to end
+/// them.
 static LINKS: Mutex<Option<Vec<Entry>>> = Mutex::new(None);
 
 /// The channels that this rank could free, oldest first.
-static SPENT: Mutex<Vec<Spent>> = Mutex::new(Vec::new());
+static RETIRED: Mutex<Vec<Retired>> = Mutex::new(Vec::new());
 
 type Entry = (Weak<Rank>, Arc<Mutex<Link>>);
 
@@ -78,7 +79,7 @@ impl Collectives for OverMpi {
 /// Its queued commands keep it alive, so it leaves only after them.
 pub(super) struct Rank {
     pub seat: Seat,
-    turns: Turns,
+    sequencer: Sequencer,
     link: Arc<Mutex<Link>>,
 }
 
@@ -92,35 +93,36 @@ impl Rank {
     ) -> Result<Arc<Self>> {
         let (rank, size) = (parent.rank as usize, parent.size as usize);
         let seat = Seat { executor: executor.clone(), rank, size, timeout };
-        let turns = Turns::new(&seat)?;
+        let sequencer = Sequencer::new(&seat)?;
         let channel = duplicate(parent, name, &seat, entered)?;
         if let Some(links) = &mut *LINKS.lock() {
             links.retain(|(rank, link)| rank.strong_count() > 0 || !leave(link, entered));
         }
         // No lock is held while this waits, since other threads may be joining other ranks.
-        let mut spent = std::mem::take(&mut *SPENT.lock());
-        let id = freeing::agree(channel, &mut spent, &seat, entered);
-        SPENT.lock().splice(..0, spent);
+        let mut retired = std::mem::take(&mut *RETIRED.lock());
+        let id = freeing::free_retired_by_all(channel, &mut retired, &seat, entered);
+        RETIRED.lock().splice(..0, retired);
         let link = Arc::new(Mutex::new(Link::new(channel, id?, timeout)));
         let mut links = LINKS.lock();
         if links.is_none() {
             watch_finalising(entered)?;
         }
-        let (links, own) = (links.get_or_insert_default(), Arc::new(Self { seat, turns, link }));
+        let (links, own) =
+            (links.get_or_insert_default(), Arc::new(Self { seat, sequencer, link }));
         links.push((Arc::downgrade(&own), own.link.clone()));
         Ok(own)
     }
 
     fn run(&self, calls: Result<Vec<Call>>) -> Result<()> {
         let entered = library::enter()?;
-        self.link.lock().run(calls, &self.seat, &self.turns.side, &entered)
+        self.link.lock().run(calls, &self.seat, &self.sequencer.side, &entered)
     }
 
     fn submit(self: &Arc<Self>, batch: &Batch) -> Result<()> {
         let own = self.clone();
         let submitted = match library::is_free_threaded() {
             // SAFETY: `run` writes only outputs, and MPI is given none of the buffers.
-            true => unsafe { self.turns.submit(batch, move |calls| own.run(calls)) },
+            true => unsafe { self.sequencer.submit(batch, move |calls| own.run(calls)) },
             false => self.run_here(batch),
         };
         self.seat
@@ -138,12 +140,12 @@ impl Rank {
             return Err(refused);
         }
         let ((lend, lent), (finish, finished)) = (mpsc::channel(), mpsc::channel());
-        let stand_by = move |calls| {
+        let lend_to_caller = move |calls| {
             _ = lend.send(calls);
             finished.recv().unwrap_or_else(|_| Err(invalid("the calling thread is gone")))
         };
         // SAFETY: as in `submit`, and the command lasts until this thread is done with the calls.
-        let submitted = unsafe { self.turns.submit(batch, stand_by) };
+        let submitted = unsafe { self.sequencer.submit(batch, lend_to_caller) };
         // This starts the command at once. One that was refused has been dropped.
         _ = batch.stream.query();
         let ran =
@@ -166,7 +168,7 @@ impl Drop for Rank {
 fn leave(link: &Mutex<Link>, entered: &Entered) -> bool {
     let mut link = link.lock();
     let is_over = link.leave(entered);
-    SPENT.lock().extend(link.take_spent());
+    RETIRED.lock().extend(link.take_retired());
     is_over
 }
 
@@ -178,7 +180,7 @@ fn duplicate(parent: Channel, name: u64, seat: &Seat, entered: &Entered) -> Resu
     let channel = parent.duplicate(seat, entered)?;
     let names = header::exchange(channel, Operation::Barrier, [0, name], &[], entered)?;
     let names = names.wait(seat.timeout, entered)?.ok_or_else(|| give_up(seat, "the others"))?;
-    names.dissenter([0, name]).map_or(Ok(channel), |(rank, _)| {
+    names.first_mismatch([0, name]).map_or(Ok(channel), |(rank, _)| {
         Err(invalid(format_args!("rank {rank} is joining another"))
             .with_fix("join communicators in the same order on every rank"))
     })
@@ -192,7 +194,7 @@ fn watch_finalising(_: &Entered) -> Result<()> {
         _: *mut c_void,
         _: *mut c_void,
     ) -> c_int {
-        _ = Error::catch_panic(wind_up);
+        _ = Error::catch_panic(shut_down);
         0
     }
     unsafe extern "C" fn not_copied(
@@ -216,10 +218,10 @@ fn watch_finalising(_: &Entered) -> Result<()> {
 }
 
 /// Finishes the queued calls, leaves every communicator, and keeps all threads out of MPI.
-pub(super) fn wind_up() {
+pub(super) fn shut_down() {
     let mut links = LINKS.lock().as_mut().map(std::mem::take).unwrap_or_default();
     for rank in links.iter().filter_map(|(rank, _)| rank.upgrade()) {
-        _ = rank.turns.token.map();
+        _ = rank.sequencer.token.map();
     }
     if let Ok(entered) = library::enter() {
         let longest = links.iter().map(|(_, link)| link.lock().timeout).max();
@@ -231,9 +233,9 @@ pub(super) fn wind_up() {
             }
             HAS_TIMED_OUT.fetch_or(backoff.pause().is_none(), Ordering::Relaxed);
         }
-        let spent = std::mem::take(&mut *SPENT.lock());
+        let retired = std::mem::take(&mut *RETIRED.lock());
         if !HAS_TIMED_OUT.load(Ordering::Relaxed) {
-            freeing::free(spent, &entered);
+            freeing::free(retired, &entered);
         }
     }
     library::close();

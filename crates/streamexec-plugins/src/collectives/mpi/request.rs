@@ -10,7 +10,8 @@ use super::library::{Entered, call};
 
 /// A wait only spins for this long, and then offers its core to other threads.
 const SPIN: Duration = Duration::from_micros(20);
-/// It sleeps from then on. MPI moves data only while it is called, so that is longer than a chunk takes.
+/// After this long it sleeps. MPI moves data only while it is called, so this is longer than a
+/// chunk takes.
 const YIELD: Duration = Duration::from_millis(2);
 const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
@@ -70,7 +71,7 @@ impl<M> Drop for Request<M> {
     }
 }
 
-/// The pauses of a wait, which begins anew with any progress.
+/// The spinning, yielding and sleeping of one wait. It is made anew after any progress.
 pub(super) struct Backoff {
     since: Instant,
     timeout: Duration,

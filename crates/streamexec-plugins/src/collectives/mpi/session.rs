@@ -13,10 +13,10 @@ use streamexec_core::{Executor, Result};
 
 use super::channel::{Channel, HAS_TIMED_OUT};
 use super::library::{self, Entered, call};
-use super::rank::{OverMpi, Rank, wind_up};
+use super::rank::{OverMpi, Rank, shut_down};
 use crate::collectives::communicator::Communicator;
 use crate::collectives::kind::RankState;
-use crate::needs::invalid;
+use crate::support::invalid;
 
 /// A running MPI library, whose communicators it gives to devices. It needs the feature `mpi`.
 ///
@@ -44,9 +44,10 @@ pub struct Mpi {
 impl Mpi {
     /// Initialises MPI and asks for `MPI_THREAD_MULTIPLE`, unless the application has initialised it.
     ///
-    /// Whoever initialised it finalises it: this value does so when it is dropped. Either way, queued
-    /// calls finish first, and the other ranks get one timeout to drop their communicators. After a timeout or in a panic, dropping it does not finalise, which would
-    /// wait for ranks that may never come; the launcher then ends the job when this process exits.
+    /// Whoever initialised it finalises it: this value does so when it is dropped. Either way,
+    /// queued calls finish first, and the other ranks get one timeout to drop their communicators.
+    /// After a timeout or in a panic, dropping it does not finalise, which would wait for ranks
+    /// that may never come; the launcher then ends the job when this process exits.
     ///
     /// # Errors
     /// MPI has been finalised, or grants only `MPI_THREAD_SINGLE`. If it cannot start at all, MPI
@@ -61,7 +62,7 @@ impl Mpi {
     /// A communicator of all of the job's ranks, each of which has to call this.
     ///
     /// # Errors
-    /// The others do not come within the timeout, or MPI has been finalised.
+    /// The others do not arrive within the timeout, or MPI has been finalised.
     pub fn world(&self, executor: &Executor, timeout: Duration) -> Result<Communicator> {
         // SAFETY: the world is valid while MPI runs.
         unsafe { join(|_| Ok(ffi::RSMPI_COMM_WORLD), executor, timeout) }
@@ -75,7 +76,8 @@ impl Mpi {
     /// As for [`world`](Self::world), or it is null or an inter-communicator.
     ///
     /// # Safety
-    /// The handle must be null's, or name a communicator for the length of this call.
+    /// The handle must be that of `MPI_COMM_NULL`, or name a communicator for the length of this
+    /// call.
     pub unsafe fn duplicate(
         &self,
         handle: i32,
@@ -122,7 +124,7 @@ impl Drop for Mpi {
     fn drop(&mut self) {
         let Some(universe) = self.universe.take() else { return };
         if check_not_forked().is_ok() && !std::thread::panicking() {
-            wind_up();
+            shut_down();
             if !HAS_TIMED_OUT.load(Ordering::Relaxed) && !mpi::environment::is_finalized() {
                 return drop(universe);
             }

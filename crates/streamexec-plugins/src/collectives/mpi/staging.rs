@@ -9,7 +9,8 @@ use crate::collectives::element::{Reducible, for_element};
 /// One direction of a call.
 pub(super) struct Staging {
     stream: Stream,
-    /// For memory that the host does not reach. A device copies one while MPI has the other.
+    /// Double buffers, for memory that the host cannot access. The device copies one while MPI has
+    /// the other.
     pinned: [Option<HostBuffer<u8>>; 2],
     spare: Vec<u64>,
     /// The type that is reduced, if MPI does that with a wider one.
@@ -55,7 +56,7 @@ impl Staging {
         Self { stream: stream.clone(), pinned: [None, None], spare: Vec::new(), narrow }
     }
 
-    /// `None` if the host reaches the pieces. No chunk is longer than those before it.
+    /// `None` if the host can access the pieces directly. No chunk is longer than those before it.
     fn pinned(&mut self, chunk: usize, pieces: &[Buffer<u8>]) -> Result<Option<HostBuffer<u8>>> {
         let len = pieces.len() * pieces[0].len();
         match &mut self.pinned[chunk % 2] {
@@ -65,7 +66,7 @@ impl Staging {
         }
     }
 
-    /// The bytes that so many of a buffer's have on the wire.
+    /// How many bytes `len` bytes of a buffer take on the wire.
     fn wire_len(&self, len: usize) -> usize {
         self.narrow.map_or(len, |element| len / element.size() * wire_type(element).size())
     }
@@ -94,7 +95,12 @@ impl Staging {
     }
 
     /// Waits for the device, and takes a chunk's memory. `is_fetched` says that MPI is to read it.
-    pub fn hold(&mut self, chunk: usize, pieces: &[Buffer<u8>], is_fetched: bool) -> Result<Wire> {
+    pub fn acquire(
+        &mut self,
+        chunk: usize,
+        pieces: &[Buffer<u8>],
+        is_fetched: bool,
+    ) -> Result<Wire> {
         let pinned = self.pinned(chunk, pieces)?;
         if let Some(pinned) = pinned.as_ref().filter(|_| self.narrow.is_none()) {
             return pinned.map_mut().map(Wire::Pinned);
@@ -121,7 +127,7 @@ impl Staging {
         }
     }
 
-    /// Begins to take a chunk that MPI has written to its pieces.
+    /// Begins to copy a chunk that MPI has written into its pieces.
     pub fn deliver(&mut self, chunk: usize, pieces: &[Buffer<u8>], wire: Wire) -> Result<()> {
         let (pinned, len) = (self.pinned(chunk, pieces)?, pieces[0].len());
         if let Wire::Plain(words) = &wire {

@@ -8,21 +8,21 @@ use streamexec_core::bytemuck::{cast_slice, cast_slice_mut};
 use streamexec_core::{Buffer, Result, Stream};
 
 use super::channel::{Channel, MESSAGE, SWAP};
-use super::header::{self, Headers, carries};
+use super::header::{self, Headers, is_inlined};
 use super::library::{Entered, call};
 use super::reduction::{self, datatype};
 use super::request::Request;
 use super::staging::{Staging, Wire, wire_type};
-use crate::collectives::call::{Call, Operation, Reduction, disagreement};
+use crate::collectives::call::{Call, Operation, Reduction, mismatch_error};
 use crate::collectives::element::{Reducible, fold, for_element};
-use crate::collectives::signature::{outline, signature};
+use crate::collectives::signature::{signature, summary};
 
 /// The bytes of a chunk, which stay in a core's cache, and whose count always fits MPI's `int`.
 const CHUNK: usize = 256 << 10;
 /// The least that a chunk has of each rank's part.
 const LEAST_PIECE: usize = 16 << 10;
 
-enum Flight {
+enum InFlight {
     Header(Request<Headers>),
     /// The chunk's number, and what it sends and receives.
     Chunk(usize, Request<[Option<Wire>; 2]>),
@@ -42,8 +42,8 @@ pub(super) struct Transfer {
     step: usize,
     outgoing: Staging,
     incoming: Staging,
-    flight: Flight,
-    needs_echo: bool,
+    in_flight: InFlight,
+    needs_ack: bool,
 }
 
 impl Transfer {
@@ -62,14 +62,14 @@ impl Transfer {
         let (outgoing, incoming) = (staging(), staging());
         let exchange =
             |data: &[u8]| header::exchange(channel, operation, signature(&call), data, entered);
-        let flight =
-            Flight::Header(match call.input.as_ref().filter(|_| carries(channel, &call)) {
+        let in_flight =
+            InFlight::Header(match call.input.as_ref().filter(|_| is_inlined(channel, &call)) {
                 Some(input) if input.is_in_host_memory() => exchange(&input.map()?)?,
                 Some(input) => exchange(&side.download(input)?)?,
                 None => exchange(&[])?,
             });
         let is_message = matches!(operation, Operation::Send(_) | Operation::Receive(_));
-        let needs_echo = is_message && call.part_len() == 0;
+        let needs_ack = is_message && call.part_len() == 0;
         let mut transfer = Self {
             call,
             channel,
@@ -77,24 +77,25 @@ impl Transfer {
             step,
             outgoing,
             incoming,
-            flight,
-            needs_echo,
+            in_flight,
+            needs_ack,
         };
-        if !carries(channel, &transfer.call) {
+        if !is_inlined(channel, &transfer.call) {
             transfer.fetch(0)?;
         }
         Ok(transfer)
     }
 
-    /// Returns whether the headers have carried all of the call.
-    fn agree(&self, headers: &Headers) -> Result<bool> {
+    /// Fails if the ranks' calls differ. It returns true if the headers had all of the data inline,
+    /// which completes the call.
+    fn check_headers(&self, headers: &Headers) -> Result<bool> {
         let (call, own) = (&self.call, self.channel.rank as usize);
-        if let Some((rank, other)) = headers.dissenter(signature(call)) {
-            return Err(disagreement([(own, call.outline()), (rank, outline(other, own))]));
+        if let Some((rank, other)) = headers.first_mismatch(signature(call)) {
+            return Err(mismatch_error([(own, call.summary()), (rank, summary(other, own))]));
         }
         match (call.operation, &call.output) {
-            (Operation::AllReduce(how), Some(output)) if carries(self.channel, call) => {
-                for_element!(call.element, reduce_carried(headers, how, output, &self.side))
+            (Operation::AllReduce(how), Some(output)) if is_inlined(self.channel, call) => {
+                for_element!(call.element, reduce_inlined(headers, how, output, &self.side))
                     .map(|()| true)
             }
             _ => Ok(false),
@@ -102,14 +103,15 @@ impl Transfer {
     }
 
     pub fn advance(&mut self, entered: &Entered) -> Result<Progress> {
-        let next = match &mut self.flight {
-            Flight::Header(request) => match request.test(entered)? {
+        let next = match &mut self.in_flight {
+            InFlight::Header(request) => match request.test(entered)? {
                 None => return Ok(Progress::None),
-                Some(headers) if self.agree(&headers)? => return Ok(Progress::Done),
-                // With no chunk to follow, only a second header tells the sender that it was taken.
-                Some(_) if std::mem::take(&mut self.needs_echo) => {
+                Some(headers) if self.check_headers(&headers)? => return Ok(Progress::Done),
+                // With no chunk to follow, only a second header acknowledges to the sender that it
+                // was received.
+                Some(_) if std::mem::take(&mut self.needs_ack) => {
                     let (operation, own) = (self.call.operation, signature(&self.call));
-                    self.flight = Flight::Header(header::exchange(
+                    self.in_flight = InFlight::Header(header::exchange(
                         self.channel,
                         operation,
                         own,
@@ -120,7 +122,7 @@ impl Transfer {
                 }
                 Some(_) => 0,
             },
-            Flight::Chunk(chunk, request) => {
+            InFlight::Chunk(chunk, request) => {
                 let (chunk, Some([mut sent, mut received])) = (*chunk, request.test(entered)?)
                 else {
                     return Ok(Progress::None);
@@ -142,7 +144,7 @@ impl Transfer {
         if next * self.step >= self.call.part_len() {
             return Ok(Progress::Done);
         }
-        self.flight = Flight::Chunk(next, self.launch(next)?);
+        self.in_flight = InFlight::Chunk(next, self.launch(next)?);
         self.fetch(next + 1).map(|()| Progress::Some)
     }
 
@@ -161,13 +163,17 @@ impl Transfer {
     }
 
     /// A chunk's piece of each of a buffer's parts, if there are such a buffer and such a chunk.
-    fn pieces(&self, side: &Option<Buffer<u8>>, chunk: usize) -> Result<Option<Vec<Buffer<u8>>>> {
+    fn pieces(
+        &self,
+        operand: &Option<Buffer<u8>>,
+        chunk: usize,
+    ) -> Result<Option<Vec<Buffer<u8>>>> {
         let (span, part) = (self.span(chunk), self.call.part_len());
         let of = |buffer: &Buffer<u8>| {
             let piece = |start| buffer.view(start + span.start..start + span.end);
             (0..buffer.len()).step_by(part).map(piece).collect()
         };
-        side.as_ref().filter(|_| !span.is_empty()).map(of).transpose()
+        operand.as_ref().filter(|_| !span.is_empty()).map(of).transpose()
     }
 
     fn fetch(&mut self, chunk: usize) -> Result<()> {
@@ -181,9 +187,9 @@ impl Transfer {
     fn launch(&mut self, chunk: usize) -> Result<Request<[Option<Wire>; 2]>> {
         let (inputs, outputs) =
             (self.pieces(&self.call.input, chunk)?, self.pieces(&self.call.output, chunk)?);
-        let sent = inputs.map(|pieces| self.outgoing.hold(chunk, &pieces, true)).transpose()?;
+        let sent = inputs.map(|pieces| self.outgoing.acquire(chunk, &pieces, true)).transpose()?;
         let received =
-            outputs.map(|pieces| self.incoming.hold(chunk, &pieces, false)).transpose()?;
+            outputs.map(|pieces| self.incoming.acquire(chunk, &pieces, false)).transpose()?;
         let (element, raw) = (self.call.element, self.channel.raw);
         let n = (self.span(chunk).len() / element.size()) as c_int;
         Request::begin([sent, received], |wires, requests| {
@@ -238,13 +244,13 @@ fn reduce_swapped<T: Reducible>(own: &[u8], other: &mut [u8], how: Reduction, is
     }
 }
 
-fn reduce_carried<T: Reducible>(
+fn reduce_inlined<T: Reducible>(
     headers: &Headers,
     how: Reduction,
     output: &Buffer<u8>,
     side: &Stream,
 ) -> Result<()> {
-    let totals: Vec<T> = fold(headers.carried(output.len()).map(cast_slice::<u8, T>), how);
+    let totals: Vec<T> = fold(headers.inline_data(output.len()).map(cast_slice::<u8, T>), how);
     if output.is_in_host_memory() {
         return output.map_mut().map(|mut bytes| bytes.copy_from_slice(cast_slice(&totals)));
     }

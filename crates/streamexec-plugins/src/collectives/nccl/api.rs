@@ -115,7 +115,7 @@ functions! {
     ) -> ncclResult_t;
 }
 
-/// It is asked first, since an old release also lacks some of the other functions.
+/// The version is queried first, since an old release also lacks some of the other functions.
 mod version {
     use super::{c_int, functions, ncclResult_t};
 

@@ -12,8 +12,8 @@ use streamexec_core::{Buffer, DeviceIdentity, Error, Event, Result};
 
 use super::rounds::Rounds;
 use crate::collectives::kind::Seat;
-use crate::collectives::turn::has_left;
-use crate::needs::invalid;
+use crate::collectives::sequencer::has_left;
+use crate::support::invalid;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -22,7 +22,7 @@ static CLIQUES: Mutex<BTreeMap<Vec<u8>, Weak<Clique>>> = Mutex::new(BTreeMap::ne
 #[derive(Default)]
 pub(super) struct Clique {
     size: usize,
-    seated: Mutex<BTreeMap<usize, DeviceIdentity>>,
+    joined: Mutex<BTreeMap<usize, DeviceIdentity>>,
     left: Mutex<BTreeSet<usize>>,
     broken: OnceLock<Error>,
     /// How many collectives each rank has begun.
@@ -46,32 +46,32 @@ impl Clique {
     }
 
     /// Refuses at once what NCCL would refuse later, or wait for in vain.
-    pub fn seat(&self, Seat { executor, rank, size, .. }: &Seat) -> Result<()> {
-        let (mut seated, own) = (self.seated.lock(), &executor.description().identity);
+    pub fn add_rank(&self, Seat { executor, rank, size, .. }: &Seat) -> Result<()> {
+        let (mut joined, own) = (self.joined.lock(), &executor.description().identity);
         if *size != self.size {
             return Err(invalid(format_args!("it has {} ranks, not {size}", self.size)));
         }
-        if seated.contains_key(rank) {
+        if joined.contains_key(rank) {
             return Err(invalid(format_args!("rank {rank} has joined already")));
         }
-        if let Some((other, _)) = seated.iter().find(|(_, identity)| *identity == own) {
+        if let Some((other, _)) = joined.iter().find(|(_, identity)| *identity == own) {
             return Err(invalid(format_args!("ranks {other} and {rank} are both on {executor}"))
                 .with_fix("NCCL needs a GPU for each rank; the provider `local` does not"));
         }
-        seated.insert(*rank, own.clone());
+        joined.insert(*rank, own.clone());
         Ok(())
     }
 
     /// Whether this process has one rank, and others have the rest.
-    pub fn is_one_of_several(&self) -> bool {
-        self.size > 1 && self.seated.lock().len() == 1
+    pub fn is_only_local_rank(&self) -> bool {
+        self.size > 1 && self.joined.lock().len() == 1
     }
 
     /// Returns whether it was this process's last rank, while other processes have some.
     pub fn leave(&self, rank: usize) -> bool {
-        let (seated, mut left) = (self.seated.lock().len(), self.left.lock());
+        let (joined, mut left) = (self.joined.lock().len(), self.left.lock());
         left.insert(rank);
-        left.len() == seated && seated < self.size
+        left.len() == joined && joined < self.size
     }
 
     /// Fails if a rank that is needed has left.
@@ -83,16 +83,17 @@ impl Clique {
             .map_or(Ok(()), |it| Err(has_left(*it)))
     }
 
-    pub fn is_here(&self, rank: usize) -> bool {
-        self.seated.lock().contains_key(&rank)
+    pub fn is_local(&self, rank: usize) -> bool {
+        self.joined.lock().contains_key(&rank)
     }
 
-    /// Counts a rank's collective. The result tells whether all of this process's ranks have got as far.
+    /// Counts a rank's collective. The result tells whether all of this process's ranks have begun
+    /// as many.
     pub fn begin_collective(&self, rank: usize) -> impl Fn() -> bool {
         let count = *self.begun.lock().entry(rank).and_modify(|count| *count += 1).or_insert(1);
         move || {
-            let (seated, begun) = (self.seated.lock(), self.begun.lock());
-            seated.keys().all(|other| begun.get(other) >= Some(&count))
+            let (joined, begun) = (self.joined.lock(), self.begun.lock());
+            joined.keys().all(|other| begun.get(other) >= Some(&count))
         }
     }
 

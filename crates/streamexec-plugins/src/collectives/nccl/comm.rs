@@ -13,7 +13,7 @@ use super::launch::Launch;
 use super::watchdog::Watchdog;
 use crate::collectives::call::Call;
 use crate::collectives::kind::Seat;
-use crate::collectives::turn::timed_out;
+use crate::collectives::sequencer::timed_out;
 use crate::library::exit::{self, unless_exiting};
 
 /// Sleeping and being woken takes about this long, so a wait only yields at first.
@@ -40,8 +40,9 @@ impl<'a> Wait<'a> {
 pub(super) struct Comm {
     api: &'static Api,
     pub watchdog: Watchdog,
-    /// NCCL has no error, no call in progress and no kernel, so it can end without an abort.
-    is_at_rest: bool,
+    /// The communicator has no error, no call in progress and no kernel, so it can end without an
+    /// abort.
+    is_idle: bool,
     pub seat: Seat,
     pub clique: Arc<Clique>,
     pub side: Stream,
@@ -50,7 +51,7 @@ pub(super) struct Comm {
 impl Comm {
     pub fn new(api: &'static Api, seat: Seat, clique: Arc<Clique>, side: Stream) -> Result<Self> {
         let watchdog = Watchdog::start(api, &seat, &clique)?;
-        Ok(Self { api, watchdog, is_at_rest: false, seat, clique, side })
+        Ok(Self { api, watchdog, is_idle: false, seat, clique, side })
     }
 
     /// Makes a call with the handle, unless the watchdog has aborted it.
@@ -79,7 +80,7 @@ impl Comm {
             self.watchdog.with_handle(|raw| unless_exiting(|| begin(raw)))
         })?;
         self.poll(&wait, || self.is_ready())?;
-        self.is_at_rest = true;
+        self.is_idle = true;
         Ok(())
     }
 
@@ -128,17 +129,19 @@ impl Comm {
         let (side, clique, rank) = (self.side.clone(), self.clique.clone(), self.seat.rank);
         let (launch, start) = (Launch::new(&side, calls)?, Instant::now());
         // A launch that ends by itself spares this command the wait for an abort.
-        let late = |it: &Clique| if start.elapsed() < LINGER_TIME { Ok(()) } else { it.check() };
+        let check_after_linger =
+            |it: &Clique| if start.elapsed() < LINGER_TIME { Ok(()) } else { it.check() };
         clique.begin_transfer(rank)?;
         // SAFETY: the caller's promise, and after an error the abort follows at once.
-        let queued =
-            Error::catch_panic(|| unsafe { self.queue(&launch, &Wait::new(start, whom, &late)) });
+        let queued = Error::catch_panic(|| unsafe {
+            self.queue(&launch, &Wait::new(start, whom, &check_after_linger))
+        });
         if let Err(cause) = queued.flatten() {
             // An abort can wait for those of this process's other ranks, so they hear of it first.
             clique.fail(cause);
             // Nothing else makes sure that no kernel is still to come.
             self.abort();
-            _ = launch.mark();
+            _ = launch.record_use();
         }
         clique.note_transfer(rank, side.record().ok());
         clique.check().and_then(|()| self.finish(&Wait::new(start, whom, &Clique::check)))?;
@@ -149,28 +152,28 @@ impl Comm {
     /// # Safety
     /// As for `launch`.
     unsafe fn queue(&mut self, launch: &Launch<'_>, wait: &Wait<'_>) -> Result<()> {
-        self.is_at_rest = false;
+        self.is_idle = false;
         self.watchdog.note_running(Some(wait.start));
         // SAFETY: the caller's promise. The last call has finished, or there would be no other.
         let begin = |raw| unsafe { launch.begin(self.api, raw) };
         self.seat.executor.with_native_context(|| self.call(begin))?;
-        self.poll(wait, || self.is_ready()).and_then(|()| launch.mark())
+        self.poll(wait, || self.is_ready()).and_then(|()| launch.record_use())
     }
 
-    /// Waits for all that the side stream has.
+    /// Waits for all work on the side stream.
     pub fn finish(&mut self, wait: &Wait<'_>) -> Result<()> {
         let end = self.side.record()?;
         // In this order, so that an error from the kernel's last moment is seen.
         self.poll(wait, || Ok(end.query()? & self.is_ready()?))?;
         self.watchdog.note_running(None);
-        self.is_at_rest = true;
+        self.is_idle = true;
         Ok(())
     }
 
     /// Frees the communicator, and waits for its kernels. This can also wait for the machine's other
     /// ranks, and for all of the device's work.
     pub fn end(&mut self) {
-        if self.is_at_rest && self.finalize().is_ok() {
+        if self.is_idle && self.finalize().is_ok() {
             self.free("ncclCommDestroy", self.api.ncclCommDestroy);
         }
         self.abort();
@@ -182,7 +185,7 @@ impl Comm {
         if self.clique.check().is_err() {
             self.seat.timeout = self.seat.timeout.min(LINGER_TIME);
         }
-        // SAFETY: the communicator is alive, and at rest.
+        // SAFETY: the communicator is alive, and idle.
         let code = |raw| Ok(unsafe { (self.api.ncclCommFinalize)(raw) });
         let code = self.seat.executor.with_native_context(|| self.call(code))?;
         unless_exiting(|| self.api.status("ncclCommFinalize", code))?;
@@ -204,6 +207,6 @@ impl Comm {
         // A lost device's context cannot be entered. NCCL chooses the device itself then, and still
         // has threads to stop and connections to close.
         _ = self.seat.executor.with_native_context(free).or_else(|_| free());
-        self.is_at_rest = false;
+        self.is_idle = false;
     }
 }

@@ -8,14 +8,16 @@ use super::comm::{Comm, Wait};
 use super::header::{Header, WORDS};
 use crate::collectives::call::{Call, Operation};
 use crate::collectives::kind::Seat;
-use crate::collectives::turn::failure_of;
+use crate::collectives::sequencer::failure_of;
 
-/// It has to outlive the communicator, whose kernel may use it until that has ended.
+/// The memory through which headers pass. It has to outlive the communicator, whose kernel may use
+/// it until that has ended.
 pub(super) struct Mailbox {
     /// Each has a slot for every rank to send from, and then as many to receive into.
     device: Buffer<u64>,
     host: HostBuffer<u64>,
-    /// Stamps count on from a hash of the id, which no stale bytes are likely to have.
+    /// A stamp is an exchange's sequence number. They start at this hash of the id, which no stale
+    /// bytes are likely to have.
     salt: u64,
     /// How many exchanges there have been with each rank, and with all of them at once.
     counts: BTreeMap<Option<usize>, u64>,
@@ -30,7 +32,7 @@ impl Mailbox {
     }
 
     /// Returns the header of every rank.
-    pub fn with_all(
+    pub fn exchange_with_all(
         &mut self,
         comm: &mut Comm,
         own: Header,
@@ -44,7 +46,7 @@ impl Mailbox {
     }
 
     /// Sends each of these other ranks a header, and returns theirs.
-    pub fn with_each(
+    pub fn exchange_with_peers(
         &mut self,
         comm: &mut Comm,
         (peers, own): (&[usize], &[Header]),
@@ -74,7 +76,7 @@ impl Mailbox {
         self.device.view(first * WORDS..(first + count) * WORDS)?.cast()
     }
 
-    /// Each sender comes after the stamp of the exchange with it.
+    /// `senders` has the stamp of the exchange with each sender, and its rank.
     fn exchange(
         &self,
         comm: &mut Comm,

@@ -4,7 +4,8 @@ use streamexec_core::bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::collectives::signature::Signature;
 
-/// Every header has so many, so that an exchange of them is safe whatever the ranks' calls are.
+/// Every header has this many words, so that an exchange of them is safe whatever the ranks' calls
+/// are.
 pub(super) const WORDS: usize = 32;
 /// A stamp, the sender's rank, the kind, and two counts come first.
 const BODY: usize = 5;

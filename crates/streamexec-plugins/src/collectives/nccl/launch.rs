@@ -12,7 +12,7 @@ use crate::library::addresses::addresses;
 ///
 /// NCCL may queue a kernel from a thread of its own, long after it was called. So it is not called
 /// within a native call, which has to queue its work before it returns. One native call comes
-/// before, to get the addresses, and [another](Self::mark) once the kernel is in the stream.
+/// before, to get the addresses, and [another](Self::record_use) once the kernel is in the stream.
 pub(super) struct Launch<'a> {
     calls: &'a [Call],
     side: &'a Stream,
@@ -38,7 +38,8 @@ impl<'a> Launch<'a> {
     ///
     /// # Safety
     /// The communicator must be ready, this thread's to use, and of the stream's device. The other
-    /// ranks' calls must match. Nothing else may use the buffers until the kernel has been marked.
+    /// ranks' calls must match. Nothing else may use the buffers until `record_use` has followed
+    /// the kernel.
     pub unsafe fn begin(&self, api: &Api, comm: ncclComm_t) -> Result<()> {
         let (stream, mut addresses) = (self.stream, self.addresses.iter().copied());
         let each = |call: &Call| {
@@ -84,8 +85,8 @@ impl<'a> Launch<'a> {
         }
     }
 
-    /// Counts all that the stream has by now as a use of the buffers.
-    pub fn mark(&self) -> Result<()> {
+    /// Tells core that all work queued on the stream so far uses the buffers.
+    pub fn record_use(&self) -> Result<()> {
         // SAFETY: it queues nothing.
         unsafe { self.side.native("NCCL", arguments(self.calls), |_| Ok(())) }
     }

@@ -9,11 +9,12 @@
 //!    can write past a buffer.
 //! 3. They exchange headers again afterwards. An aborted kernel stops waiting but goes on sending,
 //!    so another rank's kernel can end with wrong data and no error. An aborted rank sends no
-//!    further header, and each has a stamp, so that stale bytes cannot pass for one.
+//!    further header, and each has a stamp (a sequence number), so that stale bytes cannot pass for
+//!    one.
 //! 4. A batch's buffers are lent, and its command ends only once the kernels that can reach them
 //!    have, aborted or not.
 //! 5. A GPU runs one batch at a time, whatever their communicators.
-//! 6. The ranks of one process meet on the host before any launches.
+//! 6. The ranks of one process rendezvous on the host before any of them launches.
 //! 7. A watchdog aborts for a rank whose thread is held up in the driver past the timeout.
 
 // From the bottom up: each module uses only earlier ones.
@@ -47,7 +48,7 @@ use self::rank::Rank;
 use super::kind::{Batch, Collectives, RankState, Seat};
 use crate::library::check_driver;
 use crate::library::exit::unless_exiting;
-use crate::needs::invalid;
+use crate::support::invalid;
 
 /// What an id starts with. NCCL's own follows.
 const ID: &[u8] = b"nccl ";
@@ -102,7 +103,7 @@ impl Collectives for Nccl {
                 .map_err(|_| invalid(format_args!("{size} ranks are too many")))?;
         }
         let clique = Clique::of(id, seats.first().map_or(0, |seat| seat.size));
-        seats.iter().try_for_each(|seat| clique.seat(seat))?;
+        seats.iter().try_for_each(|seat| clique.add_rank(seat))?;
         let start = |seat| Rank::start(self.0, ncclUniqueId { internal }, seat, &clique);
         let ranks = seats.iter().map(start).collect::<Result<Vec<_>>>();
         let ranks = ranks.map_err(|cause| clique.fail(cause))?;

@@ -18,17 +18,17 @@ use super::steps::Link;
 use super::watchdog::spawn;
 use crate::collectives::call::{Call, Operation};
 use crate::collectives::kind::{Batch, Seat};
-use crate::collectives::turn::{Turns, failure_of};
+use crate::collectives::sequencer::{Sequencer, failure_of};
 
-/// How often an idle rank looks whether another has failed, whose abort may wait for this one's.
+/// How often an idle rank checks whether another has failed, whose abort may wait for this one's.
 const IDLE_POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// How long a skipped command lasts while the others are told. The telling goes on after that.
-const NOTICE_TIME: Duration = Duration::from_millis(100);
+/// How long a skipped command lasts while the others are told. The report goes on after that.
+const REPORT_TIME: Duration = Duration::from_millis(100);
 
 enum Task {
     Run(Vec<Call>),
     /// The batch is skipped, for this cause.
-    Tell(Vec<Operation>, Error),
+    ReportFailure(Vec<Operation>, Error),
 }
 
 struct Job {
@@ -46,7 +46,7 @@ struct Thread {
 /// Its queued commands keep it alive, so it leaves only after them.
 pub(super) struct Rank {
     seat: Seat,
-    turns: Turns,
+    sequencer: Sequencer,
     clique: Arc<Clique>,
     order: Arc<LaunchOrder>,
     /// A forked child must not touch its channels.
@@ -61,9 +61,9 @@ impl Rank {
         seat: &Seat,
         clique: &Arc<Clique>,
     ) -> Result<Self> {
-        let (turns, mailbox) = (Turns::new(seat)?, Mailbox::new(seat, &id.internal)?);
+        let (sequencer, mailbox) = (Sequencer::new(seat)?, Mailbox::new(seat, &id.internal)?);
         let ((jobs, queued), (joined, progress)) = (mpsc::channel(), mpsc::channel());
-        let comm = Comm::new(api, seat.clone(), clique.clone(), turns.side.clone())?;
+        let comm = Comm::new(api, seat.clone(), clique.clone(), sequencer.side.clone())?;
         let work = move || {
             let mut link = Link { comm, mailbox };
             let started = link.comm.start(id).map_err(|cause| link.comm.clique.fail(cause));
@@ -77,7 +77,7 @@ impl Rank {
         spawn("sx-nccl", work)?;
         let thread = ManuallyDrop::new(Thread { jobs, progress: progress.into() });
         let order = LaunchOrder::of(&seat.executor);
-        Ok(Self { seat: seat.clone(), turns, clique: clique.clone(), order, thread })
+        Ok(Self { seat: seat.clone(), sequencer, clique: clique.clone(), order, thread })
     }
 
     pub fn wait_until_joined(&self) -> Result<()> {
@@ -93,7 +93,7 @@ impl Rank {
             };
             // SAFETY: NCCL writes only outputs. `run` returns once the kernels of this
             // process's ranks have ended, and those of other processes cannot reach the buffers.
-            unsafe { self.turns.submit(batch, run) }
+            unsafe { self.sequencer.submit(batch, run) }
         });
         self.seat.executor.check().inspect_err(|lost| self.give_up(lost)).and(submitted)
     }
@@ -113,10 +113,11 @@ impl Rank {
 
     fn skip(&self, operations: Vec<Operation>, cause: Error, ticket: Ticket) -> Result<()> {
         // Other ranks of this process would stop at once, and so an exchange with all could not end.
-        let can_tell = self.clique.check().is_ok() && self.clique.is_one_of_several();
-        let told = can_tell.then(|| self.post(Task::Tell(operations, cause.clone()), ticket));
+        let can_report = self.clique.check().is_ok() && self.clique.is_only_local_rank();
+        let reported =
+            can_report.then(|| self.post(Task::ReportFailure(operations, cause.clone()), ticket));
         self.give_up(&cause);
-        _ = told.map(|told| told.recv_timeout(NOTICE_TIME));
+        _ = reported.map(|reported| reported.recv_timeout(REPORT_TIME));
         Err(cause)
     }
 
@@ -132,7 +133,7 @@ impl Rank {
 /// Runs jobs until the rank is dropped or the communicator is broken.
 fn serve(link: &mut Link, jobs: Receiver<Job>) {
     loop {
-        // Asked first, since a job that tells of a failure is posted before that breaks the clique.
+        // Asked first, since a job that reports a failure is posted before that breaks the clique.
         let was_broken = link.comm.clique.check().is_err();
         let Job { task, ticket, reply } = match jobs.recv_timeout(IDLE_POLL_INTERVAL) {
             Ok(job) => job,
@@ -141,8 +142,8 @@ fn serve(link: &mut Link, jobs: Receiver<Job>) {
         };
         let outcome = match task {
             Task::Run(calls) => Error::catch_panic(|| link.run(&calls, &ticket)).flatten(),
-            Task::Tell(operations, cause) => {
-                _ = link.tell(&operations, &cause, &ticket);
+            Task::ReportFailure(operations, cause) => {
+                _ = link.report_failure(&operations, &cause, &ticket);
                 Err(failure_of(link.comm.seat.rank, &cause))
             }
         };

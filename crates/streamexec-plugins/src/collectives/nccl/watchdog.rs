@@ -1,8 +1,8 @@
 //! A thread that aborts a communicator when the rank's own thread cannot.
 //!
-//! That one calls the driver while NCCL's kernel runs. Such a call can block behind another thread's
-//! that waits for the whole device, such as `cuMemFree`, and so for a kernel that only an abort ends.
-//! This thread makes no call but the abort.
+//! The rank's thread calls the driver while NCCL's kernel runs. Such a call can block behind
+//! another thread's that waits for the whole device, such as `cuMemFree`, and so for a kernel that
+//! only an abort ends. This thread makes no call but the abort.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -16,11 +16,12 @@ use super::api::{Api, ncclComm_t};
 use super::clique::Clique;
 use super::order::Ticket;
 use crate::collectives::kind::Seat;
-use crate::collectives::turn::timed_out;
+use crate::collectives::sequencer::timed_out;
 use crate::library::exit::unless_exiting;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// How far past a timeout it lets the rank's thread be, and how long it keeps a failed batch's ticket.
+/// How far past a timeout it waits for the rank's thread to abort, and how long it keeps a failed
+/// batch's ticket.
 const GRACE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]

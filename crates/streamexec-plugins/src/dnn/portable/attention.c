@@ -1,8 +1,9 @@
-/* Attention that goes through the keys in blocks, and rescales its sums as the largest score grows.
+/* Attention with an online softmax, as in FlashAttention: it goes through the keys in blocks, and rescales
+ * its sums as the largest score grows.
  *
- * `sharers` heads use each head of keys and values. Query i sees the keys up to `earlier + i`. Each
- * tensor comes with its steps between batches, heads and tokens. A value's features are made
- * OUT_FEATURES at a time, and with FITS they are a multiple of that. */
+ * `sharers` heads use each head of keys and values. Query i sees the keys up to `earlier + i`. Each tensor
+ * comes with its strides between batches, heads and tokens. A value's features are made OUT_FEATURES at a
+ * time, and with FITS they are a multiple of that. */
 #if BOOLEAN_MASK
 #define MASKED(score, at) (((GLOBAL const u8 *)mask)[at] ? (score) : -INFINITY)
 #elif ADDED_MASK
@@ -10,7 +11,7 @@
 #else
 #define MASKED(score, at) (score)
 #endif
-/* What scores are measured from. While all are masked, their weights are then 0 and not NaN. */
+/* The maximum that is subtracted from scores. While all are masked, their weights are then 0 and not NaN. */
 #define BASE(top) ((top) == -INFINITY ? 0.0f : (top))
 #define MEAN(sum, total) STORED((total) == 0 ? 0.0f : (sum) / (total))
 #define START_HEAD(number) \
@@ -19,7 +20,8 @@
     i64 own_k = image * k_batch + head / sharers * k_head, own_v = image * v_batch + head / sharers * v_head; \
     i64 own_mask = image * mask_batch + head * mask_head
 
-/* A task has SIDE queries of one head. Each is a column of both tiles, so the softmax needs no reduction among members. */
+/* A task has SIDE queries of one head. Each is a column of both tiles, so the softmax needs no reduction
+ * among threads. */
 #define SIDE MIN(64, MAX_TILE_SIDE)
 #define FEATURES MIN(OUT_FEATURES, MAX_TILE_SIDE)
 KERNEL void attention_tiles(const T *restrict q, const T *restrict k, const T *restrict v, const void *restrict mask, T *y, float scale,

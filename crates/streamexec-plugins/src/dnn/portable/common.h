@@ -9,7 +9,7 @@
 #define PARTS(n, size) (((n) + (size) - 1) / (size))
 #define EACH(at, count) UNROLL for (int at = 0; at < (count); at++)
 
-/* A group takes a run of the tasks, so any number of groups will do. */
+/* A group takes a contiguous range of the tasks, so any number of groups will do. */
 #define FIRST_TASK(group, count) ((group) * ((count) / GROUPS_X) + (group) * ((count) % GROUPS_X) / GROUPS_X)
 #define EACH_TASK(task, count) \
     for (i64 task = FIRST_TASK(GROUP_X, count), last_task = FIRST_TASK(GROUP_X + 1, count); task < last_task; task++)

@@ -1,5 +1,5 @@
-/* Windows within one channel: a depthwise convolution, or with MAXIMUM or AVERAGE, pooling. Each
- * group has one channel. An average with COUNTS_PADDING takes the padding for zeros. */
+/* Windows within one channel: a depthwise convolution, or with MAXIMUM or AVERAGE, pooling. Each convolution
+ * group has one channel. An average with COUNTS_PADDING counts the padding as zeros. */
 
 /* The first tap of a window at `start` that lies at or past `edge`. */
 HELPER i32 tap_at(i32 edge, i32 start, i32 window, i32 dilation) {

@@ -1,5 +1,5 @@
-/* Small windows, with channels first. A task has up to TILE_Y by TILE_X outputs of one plane. It
- * copies their inputs, with the padding, into a patch, so that no tap needs a test. */
+/* Small windows, with channels first. A task has up to TILE_Y by TILE_X outputs of one plane. It copies their
+ * inputs, with the padding, into a patch, so that no tap needs a bounds check. */
 #define REACH(a, outputs) (((outputs) - 1) * STRIDE_##a + (WINDOW_##a - 1) * DILATION_##a + 1)
 /* Whole vectors are faster to fill than what is left of a short row. */
 #define ROUNDED(n) (PARTS(n, 8) * 8)

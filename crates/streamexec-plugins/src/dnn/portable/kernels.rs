@@ -31,7 +31,7 @@ pub(super) use file_of;
 /// The macros that complete a file.
 #[derive(Default, PartialEq, Eq, Hash)]
 struct Macros {
-    words: Vec<(&'static str, &'static str)>,
+    texts: Vec<(&'static str, &'static str)>,
     numbers: Vec<(&'static str, usize)>,
 }
 
@@ -48,12 +48,12 @@ impl Plan {
         Self { file, macros: Macros::default(), kernel, tasks }
     }
 
-    pub fn word(mut self, name: &'static str, word: &'static str) -> Self {
-        self.macros.words.push((name, word));
+    pub fn define_text(mut self, name: &'static str, text: &'static str) -> Self {
+        self.macros.texts.push((name, text));
         self
     }
 
-    pub fn number(mut self, name: &'static str, value: impl Into<usize>) -> Self {
+    pub fn define(mut self, name: &'static str, value: impl Into<usize>) -> Self {
         self.macros.numbers.push((name, value.into()));
         self
     }
@@ -78,7 +78,7 @@ impl Kernels {
         let text = [&[include_str!("common.h")], file.headers, &["#line 1\n", file.text]].concat();
         let mut source = Source::portable(text.concat()).with_name(file.name);
         source = source.with_define("T", element);
-        source = key.2.words.iter().fold(source, |all, (name, word)| all.with_define(name, word));
+        source = key.2.texts.iter().fold(source, |all, (name, text)| all.with_define(name, text));
         source = key.2.numbers.iter().fold(source, |all, (name, n)| all.with_define(name, n));
         // SAFETY: the source is our own.
         let module = unsafe { self.executor.compile(source) }?;

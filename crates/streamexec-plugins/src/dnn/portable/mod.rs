@@ -1,7 +1,7 @@
 //! DNN for any device that compiles portable source. Each call is one launch, and needs no scratch.
 
+mod conv_pool;
 mod kernels;
-mod windows;
 
 use std::sync::Arc;
 
@@ -13,13 +13,14 @@ use self::kernels::{Kernels, Plan, file_of};
 use super::provider::{
     AttentionShape, Call, ConvShape, Dnn, MaskKind, NormShape, PoolShape, SoftmaxShape,
 };
-use crate::needs;
+use crate::support;
 
-/// On a GPU, a row of so many elements gets a whole group. On a CPU, a group has at least so many.
+/// On a GPU, a row of this many elements gets a whole group. On a CPU, a group has at least this
+/// many.
 const LONG_ROW: usize = 2048;
 /// The rows of a task of softmax that lie side by side, and the fewest that are worth it.
 const COLUMNS: [usize; 2] = [256, 16];
-/// Up to so many queries, or so many scores of a head, most of a tile would be empty.
+/// Up to this many queries, or this many scores of a head, most of a tile would be empty.
 const FEW_QUERIES: usize = 4;
 const FEW_SCORES: usize = 1024;
 
@@ -31,7 +32,7 @@ impl Provider for Portable {
     const RANK: i32 = 0;
 
     fn check(_: &str, device: &DeviceDescription) -> Result<()> {
-        needs::format(device, &Format::PORTABLE)
+        support::check_format(device, &Format::PORTABLE)
     }
 
     fn create(stream: &Stream) -> Result<Arc<dyn Dnn>> {
@@ -40,7 +41,7 @@ impl Provider for Portable {
 }
 
 /// Which of the two kernels of `rows.h` suits such rows, and its tasks.
-fn by_rows(
+fn row_kernel(
     stream: &Stream,
     [short, long]: [&'static str; 2],
     rows: usize,
@@ -56,13 +57,13 @@ fn by_rows(
 impl Dnn for Portable {
     fn conv(&self, stream: &Stream, call: &Call<ConvShape, 3>) -> Result<()> {
         let (plan, floats, sizes) =
-            windows::for_conv(stream.executor().description(), &call.shape, call.element)?;
+            conv_pool::for_conv(stream.executor().description(), &call.shape, call.element)?;
         // SAFETY: the tensors have that shape.
         unsafe { self.0.launch(stream, plan, call, &floats, &sizes) }
     }
 
     fn pool(&self, stream: &Stream, call: &Call<PoolShape, 1>) -> Result<()> {
-        let (plan, floats, sizes) = windows::for_pool(&call.shape)?;
+        let (plan, floats, sizes) = conv_pool::for_pool(&call.shape)?;
         let Call { element, inputs: [x], output, .. } = call;
         let inputs = [x.clone(), x.view(..0)?, x.view(..0)?];
         let call = &Call { shape: (), element: *element, inputs, output: output.clone() };
@@ -74,13 +75,13 @@ impl Dnn for Portable {
         let (&SoftmaxShape { outer, len, inner, log }, [columns, fewest]) = (&call.shape, COLUMNS);
         let (kernel, tasks) = match inner >= fewest && len < LONG_ROW {
             true => ("softmax_columns", outer * inner.div_ceil(columns)),
-            false => by_rows(stream, ["softmax_rows", "softmax_long_rows"], outer * inner, len),
+            false => row_kernel(stream, ["softmax_rows", "softmax_long_rows"], outer * inner, len),
         };
         let plan = Plan::new(file_of!("softmax.c", "rows.h"), kernel, tasks)
-            .number("LOG", log)
-            .number("DENSE", inner == 1)
-            .number("FLOATS", call.element == ScalarType::F32)
-            .number("COLUMNS", columns);
+            .define("LOG", log)
+            .define("DENSE", inner == 1)
+            .define("FLOATS", call.element == ScalarType::F32)
+            .define("COLUMNS", columns);
         // SAFETY: the tensors have that shape.
         unsafe { self.0.launch(stream, plan, call, &[], &[outer, len, inner]) }
     }
@@ -88,11 +89,11 @@ impl Dnn for Portable {
     fn norm(&self, stream: &Stream, call: &Call<NormShape, 3>) -> Result<()> {
         let &NormShape { rows, width, epsilon, rms } = &call.shape;
         let ((kernel, tasks), [_, gain, bias]) =
-            (by_rows(stream, ["norm_rows", "norm_long_rows"], rows, width), &call.inputs);
+            (row_kernel(stream, ["norm_rows", "norm_long_rows"], rows, width), &call.inputs);
         let plan = Plan::new(file_of!("norm.c", "rows.h"), kernel, tasks)
-            .number("RMS", rms)
-            .number("HAS_GAIN", !gain.is_empty())
-            .number("HAS_BIAS", !bias.is_empty());
+            .define("RMS", rms)
+            .define("HAS_GAIN", !gain.is_empty())
+            .define("HAS_BIAS", !bias.is_empty());
         // SAFETY: the tensors have that shape.
         unsafe { self.0.launch(stream, plan, call, &[epsilon], &[rows, width]) }
     }
@@ -109,12 +110,14 @@ impl Dnn for Portable {
         let (mask, mask_strides) = shape.mask.unzip();
         let tasks = batch * heads * blocks * value_features.div_ceil(side);
         let plan = Plan::new(file_of!("attention.c"), kernel, tasks)
-            .number("ADDED_MASK", mask == Some(MaskKind::Added))
-            .number("BOOLEAN_MASK", mask == Some(MaskKind::Boolean))
-            .number("OUT_FEATURES", side)
-            .number("FITS", value_features.is_multiple_of(side));
-        let (sharers, earlier) = (heads / shape.kv_heads, shape.causal.unwrap_or(keys).min(keys));
-        let sizes = [batch, heads, sharers, queries, keys, features, value_features, earlier];
+            .define("ADDED_MASK", mask == Some(MaskKind::Added))
+            .define("BOOLEAN_MASK", mask == Some(MaskKind::Boolean))
+            .define("OUT_FEATURES", side)
+            .define("FITS", value_features.is_multiple_of(side));
+        let (heads_per_kv_head, earlier) =
+            (heads / shape.kv_heads, shape.causal.unwrap_or(keys).min(keys));
+        let sizes =
+            [batch, heads, heads_per_kv_head, queries, keys, features, value_features, earlier];
         let sizes = [&sizes, shape.strides.as_flattened(), &mask_strides.unwrap_or_default()];
         // SAFETY: the tensors have that shape.
         unsafe { self.0.launch(stream, plan, call, &[shape.scale], &sizes.concat()) }

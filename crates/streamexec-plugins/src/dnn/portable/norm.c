@@ -1,7 +1,7 @@
 /* Layer norm, or with RMS, RMS norm. `gain` is null without HAS_GAIN, and `bias` without HAS_BIAS.
  *
- * The mean of what is left after the first mean is taken out too. Otherwise that one's rounding
- * would swamp a row that varies little about a large value. */
+ * A second pass subtracts the mean of the residuals too. Otherwise the first mean's rounding error would
+ * swamp a row that varies little about a large value. */
 #define IN(i) LOAD(x[row * width + (i)])
 #define NORM \
     TOTAL(sum, i, RMS ? 0 : width, IN(i)) \

@@ -1,8 +1,8 @@
-/* A convolution as a product of matrices: a row for each filter, a column for each output pixel of
- * any image, and a term for each channel and tap of the window.
+/* A convolution as an implicit GEMM: a row for each filter, a column for each output pixel of any image, and
+ * a term for each channel and tap of the window.
  *
- * A TRANSPOSED one is a product for each phase: the outputs that are a stride apart, which all use
- * the same taps. So nothing is multiplied by the zeros between its inputs. */
+ * A TRANSPOSED one is a GEMM for each phase: the outputs that are a stride apart, which all use the same
+ * taps. So nothing is multiplied by the zeros between its inputs. */
 #if TRANSPOSED
 #define PHASES(a) MIN(stride_##a, out_##a)
 #define WEIGHT_AT(group, filter, channel, tap) \

@@ -1,8 +1,8 @@
 /* A convolution on a CPU. A task has up to `part` filters, and a strip of up to three vectors of pixels.
  *
- * It gathers DEPTH terms of the strip into a panel that stays in the L1 cache, and multiplies ROWS
- * filters at a time with that. A tile would copy the weights too, and could not be as narrow as a
- * small image needs. It uses the vectors of gcc and clang, as the dialect does on a CPU. */
+ * It gathers DEPTH terms of the strip into a panel that stays in the L1 cache, and multiplies ROWS filters at
+ * a time with that. A tile would copy the weights too, and could not be as narrow as a small image needs. It
+ * uses the vector extensions of gcc and clang, as the dialect does on a CPU. */
 #if defined __AVX512F__
 #define WIDTH 16
 #elif defined __AVX__
@@ -75,7 +75,8 @@ KERNEL void conv_strips(const T *restrict x, const T *restrict w, const T *restr
         i64 pixel_in[COLUMNS], pixel_out[COLUMNS], term_weight[DEPTH];
         Places pixel_y[VECTORS], pixel_x[VECTORS];
         START_TASK(task, blocks, strips);
-        /* The strips differ by at most a vector. One of a single vector would wait for its own sums. */
+        /* The strips differ by at most a vector. One of a single vector would stall on the latency of its own
+         * sums. */
         i64 longer = all_vectors % strips, first = (strip * (all_vectors / strips) + MIN(strip, longer)) * WIDTH;
         i64 columns = MIN((all_vectors / strips + (strip < longer)) * WIDTH, pixels - first), vectors = PARTS(columns, WIDTH);
         i64 top = block * part, rows = MIN(filters - top, part);
@@ -102,7 +103,8 @@ KERNEL void conv_strips(const T *restrict x, const T *restrict w, const T *restr
             ((u32 *)pixel_y)[j] = pixel_y[0][0], ((u32 *)pixel_x)[j] = pixel_x[0][0], pixel_in[j] = pixel_in[0];
 
         for (i64 done = 0; done == 0 || done < terms; done += DEPTH) {
-            /* Terms come in the order of the weights. Each turn gathers one tap of `count` channels, into rows that are `step` apart. */
+            /* Terms come in the order of the weights. Each iteration gathers one tap of `count` channels,
+             * into rows that are `step` apart. */
             i64 depth = MIN(terms - done, DEPTH), step = LAST ? 1 : MAX(taps, 1), count = PARTS(depth, step);
             i64 tap = LAST ? done / MAX(channels, 1) : done % step, channel = LAST ? done - tap * channels : done / step;
             i64 tap_y = tap / MAX(across.taps, 1), tap_x = tap - tap_y * across.taps;

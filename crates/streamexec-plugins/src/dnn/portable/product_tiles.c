@@ -1,5 +1,5 @@
-/* A convolution on a GPU. A task is a tile of filters and pixels. Tables in shared memory say where
- * each pixel and each term lies, which keeps divisions out of the product. */
+/* A convolution on a GPU. A task is a tile of filters and pixels. Tables in shared memory say where each
+ * pixel and each term lies, which keeps divisions out of the GEMM. */
 #define SIDE MIN(64, MAX_TILE_SIDE)
 #define DEPTH 256
 #if LAST

@@ -2,7 +2,7 @@
  * A NaN may be left out of the maximum, but not out of the sum. */
 #define AT(i) (first + (DENSE ? (i) : (i) * inner))
 #define SHIFTED(i) (LOAD(x[AT(i)]) - top)
-/* An output of floats can hold the powers meanwhile. */
+/* An output of floats can hold the exponentials meanwhile. */
 #if FLOATS && !LOG
 #define POWER(i) (y[AT(i)] = expf(SHIFTED(i)))
 #define RESULT(i) (y[AT(i)] * factor)
@@ -10,7 +10,8 @@
 #define POWER(i) (IS_TOP(i) ? 0.0f : expf(SHIFTED(i)))
 #define RESULT(i) (LOG ? SHIFTED(i) - factor : POWER(i) * factor)
 #endif
-/* For the logarithm, the largest elements are counted apart. Their powers of 1 would round a small sum away. */
+/* For the logarithm, the largest elements are counted separately. Their exponentials, each 1, would round a
+ * small sum away. */
 #define IS_TOP(i) (LOG && SHIFTED(i) == 0)
 #define FACTOR(sum, ties) (LOG ? log1pf((sum) + ((ties) - 1)) : 1.0f / (sum))
 #define SOFTMAX \

@@ -1,4 +1,4 @@
-/* What convolutions and pooling share. With LAST, channels are last. One axis is an image of one row.
+/* What convolutions and pooling share. With LAST, channels are last. A 1-D input is an image of one row.
  *
  * `channels` and `filters` are the inputs and outputs of one of `groups`. `pad` is that before an
  * axis, and `end` is where the padding after it ends. Every place on a padded axis fits an i32. */
@@ -19,7 +19,7 @@ HELPER float clamped(float v, float least, float most) {
     return most < v ? most : v;
 }
 
-/* The activations. Those made of straight lines are one, so that they share a kernel. */
+/* The activations. The piecewise linear ones are one function, so that they share a kernel. */
 #define ACTIVATED(v) ACTIVATION(v, slope, least, most)
 #define ACTIVATION_IS(name, value) HELPER float name(float v, float slope, float least, float most) { return value; }
 ACTIVATION_IS(by_lines, clamped(v * (v < 0 ? slope : 1.0f), least, most))

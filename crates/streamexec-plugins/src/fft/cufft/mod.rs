@@ -21,8 +21,8 @@ use self::plan::{Plans, Shape};
 use super::portable::Portable;
 use super::transform::{Fourier, Transform};
 use crate::library::check_driver;
-use crate::needs::invalid;
-use crate::partial::spoil;
+use crate::poison::poison_output;
+use crate::support::invalid;
 
 /// What a device's streams share.
 struct Shared {
@@ -32,9 +32,9 @@ struct Shared {
 
 pub(super) struct CuFft {
     shared: Arc<Shared>,
-    /// That of the plans.
+    /// The executor in whose context the plans are made.
     executor: Executor,
-    /// For shapes that leave cuFFT a length of 1.
+    /// The fallback for shapes that leave cuFFT a length of 1.
     portable: Arc<dyn Fourier>,
 }
 
@@ -139,7 +139,7 @@ impl Fourier for CuFft {
             // SAFETY: both are as long as the output.
             Some(pass) => unsafe { pass.queue(stream, &to, output) }.inspect_err(|cause| {
                 if output_start.is_some() {
-                    spoil(stream, output, cause);
+                    poison_output(stream, output, cause);
                 }
             }),
             None if output_start.is_none() => stream.copy(&to, output),

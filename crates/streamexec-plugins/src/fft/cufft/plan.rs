@@ -12,7 +12,7 @@ use super::api::*;
 use crate::library::addresses::addresses;
 use crate::library::exit::{self, unless_exiting};
 
-/// Each has tables on the device, outside the pool.
+/// Each plan has tables on the device, outside the pool.
 const MOST_PLANS: usize = 32;
 
 #[derive(Clone, PartialEq)]
@@ -110,7 +110,7 @@ impl Plans {
     }
 }
 
-/// It becomes the most recent.
+/// Finds a plan, and makes it the most recently used.
 fn find(recent: &mut VecDeque<(Shape, Plan)>, shape: &Shape) -> Option<Plan> {
     let entry = recent.remove(recent.iter().position(|(own, _)| own == shape)?)?;
     Some(recent.push_front_mut(entry).1.clone())
@@ -133,8 +133,8 @@ impl Handle {
         [from, to, work]: [*mut c_void; 3],
         is_inverse: bool,
     ) -> Result<()> {
-        let (api, turn) = (self.api, self.raw.lock());
-        let (raw, sign) = (*turn, if is_inverse { CUFFT_INVERSE } else { CUFFT_FORWARD });
+        let (api, guard) = (self.api, self.raw.lock());
+        let (raw, sign) = (*guard, if is_inverse { CUFFT_INVERSE } else { CUFFT_FORWARD });
         // SAFETY: the caller's promise, and the handle is ours for now.
         unless_exiting(|| unsafe {
             status("cufftSetStream", (api.cufftSetStream)(raw, stream))?;

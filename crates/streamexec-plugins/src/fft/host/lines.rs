@@ -9,9 +9,11 @@ use rustfft::num_complex::Complex;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 use streamexec_core::{Error, ErrorKind, Result};
 
-/// So many columns are gathered at once. With 16, the cache misses between rows take twice as long.
+/// This many columns are gathered at once. With 16, the cache misses between rows take twice as
+/// long.
 pub(super) const COLUMNS: usize = 32;
-/// Gathered columns are this far from touching, or those of a length of 2^k would share cache sets.
+/// Gathered columns are padded by this many numbers, or those of a length of 2^k would share cache
+/// sets.
 const PADDING: usize = 8;
 /// Short rows go to the library about this many numbers at a time.
 const CHUNK: usize = 2048;
@@ -63,8 +65,8 @@ impl<T: FftNum> Algorithm<T> {
     }
 
     /// # Safety
-    /// Both arrays have the share's lines, and nothing else writes those, or reads them in `to`. The
-    /// arrays are apart, or for a complex transform the same. `inner` is 1 for a real one.
+    /// Both arrays have the share's lines, and nothing else writes those, or reads them in `to`.
+    /// The arrays are disjoint, or for a complex transform the same. `inner` is 1 for a real one.
     pub unsafe fn run(&self, share: Share<'_, T>) -> Result<()> {
         let refused = |cause| Error::new(ErrorKind::InvalidArgument, cause);
         // SAFETY: the caller vouches for the same.
@@ -92,11 +94,11 @@ impl<T: FftNum> Share<'_, T> {
             if from == to {
                 fft.process_with_scratch(output, self.scratch);
             } else {
-                // SAFETY: as above, and the arrays are apart.
+                // SAFETY: as above, and the arrays are disjoint.
                 let input = unsafe { slice::from_raw_parts(from.add(start), len) };
                 fft.process_immutable_with_scratch(input, output, self.scratch);
             }
-            scale(parts(output), self.scale);
+            scale(as_reals(output), self.scale);
         }
     }
 
@@ -115,7 +117,7 @@ impl<T: FftNum> Share<'_, T> {
             }
             for column in gathered.chunks_exact_mut(pitch).take(width) {
                 fft.process_with_scratch(&mut column[..length], scratch);
-                scale(parts(&mut column[..length]), self.scale);
+                scale(as_reals(&mut column[..length]), self.scale);
             }
             for row in 0..length {
                 // SAFETY: as above, and no slice of `from` is left.
@@ -130,16 +132,16 @@ impl<T: FftNum> Share<'_, T> {
     unsafe fn forward_real(self, fft: &dyn RealToComplex<T>) -> Result<(), FftError> {
         let (length, width) = (fft.len(), fft.complex_len());
         let (copy, scratch) = self.scratch.split_at_mut(width);
-        let (copy, to) = (&mut parts(copy)[..length], self.to.cast::<Complex<T>>());
+        let (copy, to) = (&mut as_reals(copy)[..length], self.to.cast::<Complex<T>>());
         for row in self.lines {
-            // SAFETY: the row is the share's own, and the arrays are apart.
+            // SAFETY: the row is the share's own, and the arrays are disjoint.
             let (input, output) = unsafe {
                 let input = slice::from_raw_parts(self.from.add(row * length), length);
                 (input, slice::from_raw_parts_mut(to.add(row * width), width))
             };
             copy.copy_from_slice(input);
             fft.process_with_scratch(copy, output, &mut scratch[..fft.get_scratch_len()])?;
-            scale(parts(output), self.scale);
+            scale(as_reals(output), self.scale);
         }
         Ok(())
     }
@@ -148,7 +150,7 @@ impl<T: FftNum> Share<'_, T> {
         let (length, width, from) = (fft.len(), fft.complex_len(), self.from.cast::<Complex<T>>());
         let (copy, scratch) = self.scratch.split_at_mut(width);
         for row in self.lines {
-            // SAFETY: the row is the share's own, and the arrays are apart.
+            // SAFETY: the row is the share's own, and the arrays are disjoint.
             let (input, output) = unsafe {
                 let input = slice::from_raw_parts(from.add(row * width), width);
                 (input, slice::from_raw_parts_mut(self.to.add(row * length), length))
@@ -165,7 +167,7 @@ impl<T: FftNum> Share<'_, T> {
     }
 }
 
-fn parts<T>(numbers: &mut [Complex<T>]) -> &mut [T] {
+fn as_reals<T>(numbers: &mut [Complex<T>]) -> &mut [T] {
     // SAFETY: a `Complex` is `repr(C)`, and has only its two parts.
     unsafe { slice::from_raw_parts_mut(numbers.as_mut_ptr().cast(), 2 * numbers.len()) }
 }

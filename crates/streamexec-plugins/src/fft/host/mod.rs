@@ -16,12 +16,12 @@ use self::lines::COLUMNS;
 use self::plans::{Key, Plans};
 use super::axis::Axis;
 use super::transform::{Fourier, Transform};
-use crate::needs;
-use crate::partial::spoil;
+use crate::poison::poison_output;
+use crate::support;
 
 /// Fewer numbers than this are not worth another thread.
 const LEAST_WORK: usize = 1 << 13;
-/// Several groups for each worker even them out. Each has scratch, so long lines get only one.
+/// Several groups for each worker balance their load. Each has scratch, so long lines get only one.
 const GROUPS_PER_WORKER: usize = 4;
 const LONG_LINE: usize = 1 << 16;
 
@@ -45,7 +45,7 @@ impl Provider for Host {
     const RANK: i32 = 10;
 
     fn check(_: &str, device: &DeviceDescription) -> Result<()> {
-        needs::format(device, &CLOSURES)
+        support::check_format(device, &CLOSURES)
     }
 
     fn create(stream: &Stream) -> Result<Arc<dyn Fourier>> {
@@ -82,7 +82,7 @@ impl Fourier for Host {
             _ => {
                 launch(&rows, input, output)?;
                 let rest = columns.iter().try_for_each(|step| launch(step, output, output));
-                rest.inspect_err(|cause| spoil(stream, output, cause))
+                rest.inspect_err(|cause| poison_output(stream, output, cause))
             }
         }
     }
@@ -119,8 +119,8 @@ impl Step {
         let Axis { outer, inner, .. } = self.axis;
         let args =
             (from.read(), to.write(), scratch.write(), outer * inner, self.share, inner, scale);
-        // SAFETY: both arrays have the axis's lines and are aligned. They are apart, or the same for
-        // a complex transform. Each group has its own lines and its own part of the scratch.
+        // SAFETY: both arrays have the axis's lines and are aligned. They are disjoint, or the same
+        // for a complex transform. Each group has its own lines and its own part of the scratch.
         unsafe { stream.launch(&self.kernel, Grid::groups(self.groups), args) }
     }
 }

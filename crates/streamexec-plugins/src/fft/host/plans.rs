@@ -1,7 +1,7 @@
 //! The plans of the lengths that were used last, each as a kernel that owns its tables.
 //!
 //! The tables are constant host memory, made before any command is queued, so no stream's work can
-//! spoil or delay them. A queued or recorded launch keeps its kernel, whatever is evicted here.
+//! poison or delay them. A queued or recorded launch keeps its kernel, whatever is evicted here.
 
 use std::collections::VecDeque;
 use std::slice;

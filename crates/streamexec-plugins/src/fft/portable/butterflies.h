@@ -20,7 +20,7 @@
     EIGHTH_OF_A_TURN(5) TIMES_MINUS_I(6) EIGHTH_OF_A_TURN(7) TIMES_MINUS_I(7) \
     FOUR_POINTS(0) FOUR_POINTS(4) SWAP(1, 4) SWAP(3, 6)
 
-/* The cosine and sine of j / n of a turn, for n of 3, 5 or 7, and j in 1..n. */
+/* The cosine and sine of j / n of a circle, for n of 3, 5 or 7, and j in 1..n. */
 HELPER REAL cosine_of(int j, int n) {
     int k = MIN(j, n - j);
     if (n == 3) return NUMBER(-0.5);

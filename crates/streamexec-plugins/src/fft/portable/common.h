@@ -30,8 +30,8 @@ HELPER i64 quotient(i64 a, i64 b) {
     return a < b ? 0 : b == 1 ? a : (i64)((u64)a / (u64)b);
 }
 
-/* exp(-2 pi i j / n), for j in 0..n. The angle is folded into the first eighth of a turn in integers,
- * so the error does not grow with n. Taylor's series is exact to the last bit there. */
+/* exp(-2 pi i j / n), for j in 0..n. The angle is folded into the first eighth of a circle in integers, so
+ * the error does not grow with n. Taylor's series is exact to the last bit there. */
 HELPER Complex root(i64 j, i64 n) {
     i64 t = 8 * j;
     int is_below = t > 4 * n;

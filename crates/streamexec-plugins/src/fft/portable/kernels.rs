@@ -7,7 +7,7 @@ use streamexec_core::{DeviceKind, Executor, Kernel, Module, Result, ScalarType, 
 
 use super::factors::MOST_POINTS;
 
-/// The bytes in a row of a tile: a whole transaction of a GPU, and two cache lines of a CPU.
+/// The bytes in a row of a tile: a whole memory transaction of a GPU, and two cache lines of a CPU.
 const ROW_BYTES: usize = 128;
 /// A tile has from 64 to 256 butterflies of radix 8 in the usual passes.
 const GPU_MEMBERS: u32 = 128;

@@ -14,10 +14,10 @@ use streamexec_core::{
 };
 
 use self::kernels::{Kernels, tile_lines};
-use self::plan::{PLACES, Place, Work};
+use self::plan::{BUFFER_IDS, BufferId, Work};
 use super::transform::{Fourier, Transform};
-use crate::needs;
-use crate::partial::spoil;
+use crate::poison::poison_output;
+use crate::support;
 
 /// A group gets at least about this many numbers, on a CPU and on any other device.
 const CPU_SHARE: usize = 16_384;
@@ -31,7 +31,7 @@ impl Provider for Portable {
     const RANK: i32 = 0;
 
     fn check(_: &str, device: &DeviceDescription) -> Result<()> {
-        needs::format(device, &Format::PORTABLE)
+        support::check_format(device, &Format::PORTABLE)
     }
 
     fn create(stream: &Stream) -> Result<Arc<dyn Fourier>> {
@@ -45,21 +45,21 @@ impl Fourier for Portable {
         // Whatever can fail comes before the first launch.
         let kernels = launches.iter().map(|launch| self.0.get(launch.kernel, precision));
         let kernels = kernels.collect::<Result<Vec<_>>>()?;
-        let mut counts = [0; PLACES];
-        for &(place, count) in launches.iter().flat_map(|launch| &launch.writes) {
-            counts[place as usize] = count.max(counts[place as usize]);
+        let mut counts = [0; BUFFER_IDS];
+        for &(id, count) in launches.iter().flat_map(|launch| &launch.writes) {
+            counts[id as usize] = count.max(counts[id as usize]);
         }
-        let buffers = counts.into_iter().enumerate().map(|(place, count)| match place {
-            _ if place == Place::Input as usize => Ok(transform.input.clone()),
-            _ if place == Place::Output as usize => Ok(transform.output.clone()),
+        let buffers = counts.into_iter().enumerate().map(|(id, count)| match id {
+            _ if id == BufferId::Input as usize => Ok(transform.input.clone()),
+            _ if id == BufferId::Output as usize => Ok(transform.output.clone()),
             _ => transform.scratch(stream, count),
         });
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
         let (device, mut is_written) = (stream.executor().description(), false);
         let queued = launches.iter().zip(&kernels).try_for_each(|(launch, kernel)| {
-            let reads = launch.reads.iter().map(|place| buffers[*place as usize].read());
-            let writes = launch.writes.iter().map(|(place, _)| buffers[*place as usize].write());
+            let reads = launch.reads.iter().map(|id| buffers[*id as usize].read());
+            let writes = launch.writes.iter().map(|(id, _)| buffers[*id as usize].write());
             let integers = launch.integers.iter().map(|integer| Arg::from(*integer));
             let reals = launch.reals.iter().map(|real| match precision {
                 ScalarType::F64 => Arg::from(*real),
@@ -71,12 +71,12 @@ impl Fourier for Portable {
             // has room for the most that is written to it. Groups write separate elements, and in
             // place a group reads only its own.
             unsafe { stream.launch(kernel, grid(device, launch.work, precision), args)? };
-            is_written |= launch.writes.iter().any(|(place, _)| *place == Place::Output);
+            is_written |= launch.writes.iter().any(|(id, _)| *id == BufferId::Output);
             Ok(())
         });
         queued.inspect_err(|cause| {
             if is_written {
-                spoil(stream, &transform.output, cause);
+                poison_output(stream, &transform.output, cause);
             }
         })
     }

@@ -1,11 +1,11 @@
 /* One pass of Stockham's algorithm, whose radix `length` is up to MOST_POINTS.
  *
- * A line is the `length` points of one small transform. A group loads a tile of LINES neighbouring
- * lines into shared memory, a row for each point, transforms them there side by side, and stores them.
- * A turn of a loop has one Run of a row. */
+ * A line is the `length` points of one small transform. A group loads a tile of LINES neighbouring lines into
+ * shared memory, a row for each point, transforms them there side by side, and stores them. An iteration of a
+ * loop handles one Run of a row. */
 
 #define RUNS (LINES / RUN)
-/* The padding spreads a column over a GPU's banks. */
+/* The padding spreads a column over a GPU's shared-memory banks. */
 #define PITCH (RUNS + (RUN == 1))
 
 #define ROTATE(a, b, c, s) { Run re = a * c - b * s; b = a * s + b * c, a = re; }
@@ -21,7 +21,8 @@
     UNROLL for (int r = 0; r < radix; r++) tile_re[top + r * gap] = a[r], tile_im[top + r * gap] = b[r]; \
 }
 
-/* What a pass multiplies its points by: `length` rows of `done` real parts, and then the imaginary ones. */
+/* The twiddle factors by which a pass multiplies its points: `length` rows of `done` real parts, and then the
+ * imaginary ones. */
 KERNEL void twiddles(REAL *table, i64 length, i64 done) {
     FOR_ALL(at, length * done) {
         i64 row = quotient(at, done);
@@ -72,7 +73,7 @@ KERNEL void pass(const REAL *x, const REAL *table, REAL *y, i64 lines, i64 acros
         int is_run_in_x = RUN > 1 && in_x + LINES <= across, is_run_in_y = RUN > 1 && in_y + LINES <= apart;
 
         FOR(turn, 0, length * RUNS) {
-            /* A GPU's neighbouring members take neighbours in memory. */
+            /* A GPU's neighbouring threads take neighbours in memory. */
             int is_down = RUN == 1 && across == 1;
             int row = is_down ? (u32)turn % length : (u32)turn / RUNS;
             int run = is_down ? (u32)turn / length : (u32)turn % RUNS, line = run * RUN;

@@ -9,7 +9,7 @@ use crate::fft::transform::Transform;
 
 /// A buffer that a launch uses. All but the first two are scratch, which later launches use again.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Place {
+pub(super) enum BufferId {
     Input,
     Output,
     /// The other side of a pass that cannot run in place.
@@ -25,7 +25,7 @@ pub(super) enum Place {
     Padded,
 }
 
-pub(super) const PLACES: usize = Place::Padded as usize + 1;
+pub(super) const BUFFER_IDS: usize = BufferId::Padded as usize + 1;
 
 /// What a launch shares among its groups.
 #[derive(Clone, Copy)]
@@ -38,9 +38,9 @@ pub(super) enum Work {
 pub(super) struct Launch {
     pub kernel: (File, &'static str),
     pub work: Work,
-    pub reads: Vec<Place>,
+    pub reads: Vec<BufferId>,
     /// Each with the complex numbers that it must have room for, if it is scratch.
-    pub writes: Vec<(Place, usize)>,
+    pub writes: Vec<(BufferId, usize)>,
     pub integers: Vec<usize>,
     pub reals: Vec<f64>,
 }
@@ -59,20 +59,20 @@ pub(super) fn launches(transform: &Transform) -> Result<Vec<Launch>> {
     let (mut plan, rows) = (Plan(Vec::new()), transform.rows());
     let unscaled = if transform.is_inverse { INVERSE } else { FORWARD };
     let scaled = Direction { scale: transform.scale, ..unscaled };
-    let mut from = if transform.is_in_place { Place::Output } else { Place::Input };
+    let mut from = if transform.is_in_place { BufferId::Output } else { BufferId::Input };
     if transform.is_real && transform.is_inverse {
         for axis in transform.columns() {
-            plan.complex([from, Place::Spectrum], axis, unscaled)?;
-            from = Place::Spectrum;
+            plan.complex([from, BufferId::Spectrum], axis, unscaled)?;
+            from = BufferId::Spectrum;
         }
         plan.inverse_real(from, rows, scaled)?;
     } else {
         match transform.is_real {
             true => plan.forward_real(rows, scaled)?,
-            false => plan.complex([from, Place::Output], rows, scaled)?,
+            false => plan.complex([from, BufferId::Output], rows, scaled)?,
         }
         for axis in transform.columns() {
-            plan.complex([Place::Output; 2], axis, unscaled)?;
+            plan.complex([BufferId::Output; 2], axis, unscaled)?;
         }
     }
     Ok(plan.0)
@@ -84,30 +84,30 @@ impl Plan {
     fn forward_real(&mut self, rows: Axis, direction: Direction) -> Result<()> {
         if rows.length.is_multiple_of(2) {
             let pairs = Axis { length: rows.length / 2, ..rows };
-            self.complex([Place::Input, Place::Rows], pairs, direction)?;
-            self.convert("unpack", [Place::Rows, Place::Output], pairs);
+            self.complex([BufferId::Input, BufferId::Rows], pairs, direction)?;
+            self.convert("unpack", [BufferId::Rows, BufferId::Output], pairs);
         } else {
-            self.convert("to_complex", [Place::Input, Place::Rows], rows);
-            self.complex([Place::Rows; 2], rows, direction)?;
-            self.convert("crop", [Place::Rows, Place::Output], rows);
+            self.convert("to_complex", [BufferId::Input, BufferId::Rows], rows);
+            self.complex([BufferId::Rows; 2], rows, direction)?;
+            self.convert("crop", [BufferId::Rows, BufferId::Output], rows);
         }
         Ok(())
     }
 
-    fn inverse_real(&mut self, from: Place, rows: Axis, direction: Direction) -> Result<()> {
+    fn inverse_real(&mut self, from: BufferId, rows: Axis, direction: Direction) -> Result<()> {
         if rows.length.is_multiple_of(2) {
             let pairs = Axis { length: rows.length / 2, ..rows };
-            self.convert("pack", [from, Place::Rows], pairs);
-            self.complex([Place::Rows, Place::Output], pairs, direction)?;
+            self.convert("pack", [from, BufferId::Rows], pairs);
+            self.complex([BufferId::Rows, BufferId::Output], pairs, direction)?;
         } else {
-            self.convert("mirror", [from, Place::Rows], rows);
-            self.complex([Place::Rows; 2], rows, direction)?;
-            self.convert("real_parts", [Place::Rows, Place::Output], rows);
+            self.convert("mirror", [from, BufferId::Rows], rows);
+            self.complex([BufferId::Rows; 2], rows, direction)?;
+            self.convert("real_parts", [BufferId::Rows, BufferId::Output], rows);
         }
         Ok(())
     }
 
-    fn convert(&mut self, kernel: &'static str, [from, to]: [Place; 2], rows: Axis) {
+    fn convert(&mut self, kernel: &'static str, [from, to]: [BufferId; 2], rows: Axis) {
         self.0.push(Launch {
             kernel: (File::Real, kernel),
             work: Work::Elements(rows.count()),
@@ -118,8 +118,8 @@ impl Plan {
         });
     }
 
-    /// The two places may be the same. Otherwise the first is only read.
-    fn complex(&mut self, places: [Place; 2], axis: Axis, direction: Direction) -> Result<()> {
+    /// The two buffers may be the same. Otherwise the first is only read.
+    fn complex(&mut self, places: [BufferId; 2], axis: Axis, direction: Direction) -> Result<()> {
         match factors::passes(axis.length) {
             Some(passes) => self.stockham(places, axis, direction, &passes),
             None => self.bluestein(places, axis, direction)?,
@@ -129,24 +129,24 @@ impl Plan {
 
     fn stockham(
         &mut self,
-        [mut from, last]: [Place; 2],
+        [mut from, last]: [BufferId; 2],
         axis: Axis,
         Direction { sign, scale }: Direction,
         passes: &[usize],
     ) {
-        // Only the last pass can run in place, so the others alternate. Where they are free to, they
-        // end in the last place, and two passes need no spare.
+        // Only the last pass can run in place, so the others alternate. Where they are free to,
+        // they end in the destination, and two passes need no spare.
         let first_spare = if from == last { 0 } else { (passes.len() + 1) % 2 };
         let mut done = 1;
         for (number, &length) in passes.iter().enumerate() {
             let is_last = number + 1 == passes.len();
-            let to = if !is_last && number % 2 == first_spare { Place::Spare } else { last };
+            let to = if !is_last && number % 2 == first_spare { BufferId::Spare } else { last };
             if done > 1 {
                 self.0.push(Launch {
                     kernel: (File::Pass, "twiddles"),
                     work: Work::Elements(length * done),
                     reads: Vec::new(),
-                    writes: vec![(Place::Twiddles, length * done)],
+                    writes: vec![(BufferId::Twiddles, length * done)],
                     integers: vec![length, done],
                     reals: Vec::new(),
                 });
@@ -156,7 +156,7 @@ impl Plan {
                 kernel: (File::Pass, "pass"),
                 work: Work::Lines { count, length },
                 // The first pass reads no table.
-                reads: vec![from, if done > 1 { Place::Twiddles } else { from }],
+                reads: vec![from, if done > 1 { BufferId::Twiddles } else { from }],
                 writes: vec![(to, axis.count())],
                 integers: vec![count, across, done, axis.inner, length, factors::radices(length)],
                 reals: vec![sign, if is_last { scale } else { 1.0 }],
@@ -167,7 +167,7 @@ impl Plan {
 
     fn bluestein(
         &mut self,
-        [from, to]: [Place; 2],
+        [from, to]: [BufferId; 2],
         axis: Axis,
         Direction { sign, scale }: Direction,
     ) -> Result<()> {
@@ -182,15 +182,15 @@ impl Plan {
             kernel: (File::Bluestein, "chirps"),
             work: Work::Elements(length),
             reads: Vec::new(),
-            writes: vec![(Place::Chirp, axis.length), (Place::Filter, length)],
+            writes: vec![(BufferId::Chirp, axis.length), (BufferId::Filter, length)],
             integers: vec![axis.length, length],
             reals: Vec::new(),
         });
         let normalised = Direction { scale: (length as f64).recip(), ..FORWARD };
-        self.complex([Place::Filter; 2], Axis { outer: 1, length, inner: 1 }, normalised)?;
+        self.complex([BufferId::Filter; 2], Axis { outer: 1, length, inner: 1 }, normalised)?;
 
         let modulate =
-            |[from, factors, to]: [Place; 3], [old, new]: [Axis; 2], reals: [f64; 3]| Launch {
+            |[from, factors, to]: [BufferId; 3], [old, new]: [Axis; 2], reals: [f64; 3]| Launch {
                 kernel: (File::Bluestein, "modulate"),
                 work: Work::Elements(new.count()),
                 reads: vec![from, factors],
@@ -198,12 +198,12 @@ impl Plan {
                 integers: vec![new.count(), old.length, new.length, new.inner],
                 reals: reals.into(),
             };
-        let work = Place::Padded;
-        self.0.push(modulate([from, Place::Chirp, work], [axis, padded], [sign, 1.0, 1.0]));
+        let work = BufferId::Padded;
+        self.0.push(modulate([from, BufferId::Chirp, work], [axis, padded], [sign, 1.0, 1.0]));
         self.complex([work; 2], padded, FORWARD)?;
-        self.0.push(modulate([work, Place::Filter, work], [padded; 2], [1.0; 3]));
+        self.0.push(modulate([work, BufferId::Filter, work], [padded; 2], [1.0; 3]));
         self.complex([work; 2], padded, INVERSE)?;
-        self.0.push(modulate([work, Place::Chirp, to], [padded, axis], [1.0, sign, scale]));
+        self.0.push(modulate([work, BufferId::Chirp, to], [padded, axis], [1.0, sign, scale]));
         Ok(())
     }
 }

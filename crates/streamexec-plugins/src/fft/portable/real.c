@@ -3,7 +3,7 @@
  * A real row of even length 2 h is transformed as h complex numbers. A row of odd length is
  * transformed whole, with imaginary parts of 0. */
 
-/* From the transforms of h pairs to the h + 1 numbers of the spectra. A turn has k and h - k. */
+/* From the transforms of h pairs to the h + 1 numbers of the spectra. An iteration handles k and h - k. */
 KERNEL void unpack(const REAL *x, REAL *y, i64 rows, i64 h) {
     FOR_ALL(at, rows * (h / 2 + 1)) {
         i64 row = quotient(at, h / 2 + 1), k = at - row * (h / 2 + 1);

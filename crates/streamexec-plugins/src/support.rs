@@ -1,10 +1,10 @@
-//! What providers ask of a device, and how they refuse.
+//! What all providers share: the check of a device's source formats, errors, and registration.
 
 use std::fmt::Display;
 
 use streamexec_core::{DeviceDescription, Error, ErrorKind, Format, Result};
 
-pub(crate) fn format(device: &DeviceDescription, format: &Format) -> Result<()> {
+pub(crate) fn check_format(device: &DeviceDescription, format: &Format) -> Result<()> {
     let can = &device.capabilities;
     if can.loads(format) {
         return Ok(());

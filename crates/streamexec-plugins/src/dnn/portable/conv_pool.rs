@@ -6,20 +6,20 @@ use super::kernels::{Plan, file_of};
 use crate::dnn::axis::Axis;
 use crate::dnn::shapes::{Activation, ConvShape, Layout, PoolShape, Pooling};
 
-/// The most and the fewest filters that share the gathering of a strip.
+/// The most and the fewest filters that share one gathered strip of pixels.
 const STRIP_FILTERS: [usize; 2] = [256, 64];
 /// The pixels of a strip with vectors of 256 bits. The kernel cuts its own, so this only sets the grid.
 const STRIP_PIXELS: usize = 24;
 /// The most taps that are unrolled, or whose weights are kept in shared memory.
 const MOST_TAPS: usize = 64;
 const MOST_PATCH_FLOATS: usize = 6144;
-/// A task of `depthwise_channels.c`.
+/// The pixels and the filters of a task of `depthwise_channels.c`.
 const PIXELS_AND_FILTERS: [usize; 2] = [16, 64];
-/// A GPU's group has so many teams.
+/// A GPU's group has this many teams.
 const TEAMS: usize = 8;
 
 /// A convolution or a pooling as the kernels of `window.h` take it.
-struct Windows {
+struct WindowOp {
     batch: usize,
     groups: usize,
     /// The inputs of one group.
@@ -27,7 +27,7 @@ struct Windows {
     /// Its outputs.
     filters: usize,
     axes: [Axis; 2],
-    is_last: bool,
+    is_channels_last: bool,
 }
 
 /// A plan with its kernel's floats and sizes.
@@ -43,15 +43,16 @@ pub(super) fn for_conv(
     // An input of no pixels adds nothing.
     let has_pixels = axes.iter().all(|axis| axis.input > 0);
     let channels = if has_pixels { shape.in_channels / groups } else { 0 };
-    let (filters, is_last) = (shape.out_channels / groups, shape.layout == Layout::ChannelsLast);
-    let windows = Windows { batch, groups, channels, filters, axes, is_last };
-    let (plan, part) = match device.kind {
-        _ if channels == 1 && !transposed => (windows.depthwise(None), 0),
-        DeviceKind::Cpu if has_vectors(device) => windows.strips(device, transposed, element),
-        _ => (windows.tiles(transposed), 0),
+    let (filters, is_channels_last) =
+        (shape.out_channels / groups, shape.layout == Layout::ChannelsLast);
+    let op = WindowOp { batch, groups, channels, filters, axes, is_channels_last };
+    let (plan, task_filters) = match device.kind {
+        _ if channels == 1 && !transposed => (op.depthwise(None), 0),
+        DeviceKind::Cpu if has_vector_extensions(device) => op.strips(device, transposed, element),
+        _ => (op.tiles(transposed), 0),
     };
     let all = [1.0, f32::NEG_INFINITY, f32::INFINITY];
-    let (activation, lines) = match shape.activation {
+    let (activation, slope_and_clamp) = match shape.activation {
         Activation::Identity => ("by_lines", all),
         Activation::Relu => ("by_lines", [1.0, 0.0, all[2]]),
         Activation::LeakyRelu(slope) => ("by_lines", [slope, all[1], all[2]]),
@@ -62,19 +63,23 @@ pub(super) fn for_conv(
         Activation::Gelu => ("by_gelu", all),
         Activation::HardSwish => ("by_hard_swish", all),
     };
-    Ok((plan.word("ACTIVATION", activation).number("LAST", is_last), lines, windows.sizes(part)))
+    Ok((
+        plan.define_text("ACTIVATION", activation).define("LAST", is_channels_last),
+        slope_and_clamp,
+        op.sizes(task_filters),
+    ))
 }
 
 pub(super) fn for_pool(shape: &PoolShape) -> Result<Launch> {
-    let (axes, is_last) = (two_axes(&shape.axes)?, shape.layout == Layout::ChannelsLast);
+    let (axes, is_channels_last) = (two_axes(&shape.axes)?, shape.layout == Layout::ChannelsLast);
     let (batch, groups) = (shape.batch, shape.channels);
-    let windows = Windows { batch, groups, channels: 1, filters: 1, axes, is_last };
-    let plan = windows.depthwise(Some(shape.pooling)).number("LAST", is_last);
-    Ok((plan, [0.0; 3], windows.sizes(0)))
+    let op = WindowOp { batch, groups, channels: 1, filters: 1, axes, is_channels_last };
+    let plan = op.depthwise(Some(shape.pooling)).define("LAST", is_channels_last);
+    Ok((plan, [0.0; 3], op.sizes(0)))
 }
 
-/// Whether its compiler is known to have the vectors of gcc and clang.
-fn has_vectors(device: &DeviceDescription) -> bool {
+/// Whether the device's compiler is known to have the vector extensions of gcc and clang.
+fn has_vector_extensions(device: &DeviceDescription) -> bool {
     device.capabilities.formats.iter().any(|it| ["c", "opencl-c"].contains(&it.name()))
 }
 
@@ -89,13 +94,13 @@ fn two_axes(axes: &[Axis]) -> Result<[Axis; 2]> {
     }
 }
 
-impl Windows {
-    fn sizes(&self, part: usize) -> Vec<usize> {
+impl WindowOp {
+    fn sizes(&self, task_filters: usize) -> Vec<usize> {
         let axes = self.axes.map(|axis| {
             let Axis { input, output, window, stride, dilation, padding, .. } = axis;
             [input, output, window, stride, dilation, padding[0], input + padding[1]]
         });
-        [&[self.batch, self.groups, self.channels, self.filters, part], axes.as_flattened()]
+        [&[self.batch, self.groups, self.channels, self.filters, task_filters], axes.as_flattened()]
             .concat()
     }
 
@@ -106,7 +111,7 @@ impl Windows {
     fn tiles(&self, is_transposed: bool) -> Plan {
         let tasks = self.groups * self.filters.div_ceil(64) * self.pixels().div_ceil(64);
         Plan::new(file_of!("product_tiles.c", "window.h", "product.h"), "conv_tiles", tasks)
-            .number("TRANSPOSED", is_transposed)
+            .define("TRANSPOSED", is_transposed)
     }
 
     /// Also gives the filters of a task.
@@ -116,35 +121,38 @@ impl Windows {
         is_transposed: bool,
         element: ScalarType,
     ) -> (Plan, usize) {
-        let tasks =
-            |part| self.groups * self.filters.div_ceil(part) * self.pixels().div_ceil(STRIP_PIXELS);
+        let tasks = |task_filters| {
+            self.groups * self.filters.div_ceil(task_filters) * self.pixels().div_ceil(STRIP_PIXELS)
+        };
         let [most, fewest] = STRIP_FILTERS;
-        let is_enough = |part: &usize| tasks(*part) >= 4 * device.compute_units as usize;
-        let part = [most, most / 2].into_iter().find(is_enough).unwrap_or(fewest);
+        let is_enough =
+            |task_filters: &usize| tasks(*task_filters) >= 4 * device.compute_units as usize;
+        let task_filters = [most, most / 2].into_iter().find(is_enough).unwrap_or(fewest);
         let is_f32 = element == ScalarType::F32;
-        let skips_one = is_f32 && !is_transposed && !self.is_last && self.axes[1].stride == 2;
+        let has_stride_two =
+            is_f32 && !is_transposed && !self.is_channels_last && self.axes[1].stride == 2;
         let file = file_of!("product_strips.c", "window.h", "product.h");
-        let plan = Plan::new(file, "conv_strips", tasks(part))
-            .number("TRANSPOSED", is_transposed)
-            .number("FLOATS", is_f32)
-            .number("STEP", 1 + usize::from(skips_one))
-            .number("MOST_FILTERS", most);
-        (plan, part)
+        let plan = Plan::new(file, "conv_strips", tasks(task_filters))
+            .define("TRANSPOSED", is_transposed)
+            .define("FLOATS", is_f32)
+            .define("STEP", 1 + usize::from(has_stride_two))
+            .define("MOST_FILTERS", most);
+        (plan, task_filters)
     }
 
     fn depthwise(&self, pooling: Option<Pooling>) -> Plan {
         let ([y, x], all_filters) = (self.axes, self.groups * self.filters);
-        let plan = match (y.window.saturating_mul(x.window) <= MOST_TAPS, self.is_last) {
+        let plan = match (y.window.saturating_mul(x.window) <= MOST_TAPS, self.is_channels_last) {
             (true, true) => {
                 let [pixels, filters] = PIXELS_AND_FILTERS;
                 let lines = self.batch * y.output * x.output.div_ceil(pixels);
                 let file = file_of!("depthwise_channels.c", "window.h", "depthwise.h");
                 Some(
                     Plan::new(file, "depthwise_channels", lines * all_filters.div_ceil(filters))
-                        .number("PIXELS", pixels)
-                        .number("FILTERS", filters)
-                        .number("MOST_TAPS", MOST_TAPS)
-                        .number("ONE_FILTER", self.filters == 1),
+                        .define("PIXELS", pixels)
+                        .define("FILTERS", filters)
+                        .define("MOST_TAPS", MOST_TAPS)
+                        .define("ONE_FILTER", self.filters == 1),
                 )
             }
             (true, false) => self.patches(),
@@ -154,9 +162,9 @@ impl Windows {
         plan.unwrap_or_else(|| {
             Plan::new(file, "depthwise_teams", (self.pixels() * all_filters).div_ceil(TEAMS))
         })
-        .number("MAXIMUM", pooling == Some(Pooling::Max))
-        .number("AVERAGE", pooling.is_some_and(|pooling| pooling != Pooling::Max))
-        .number("COUNTS_PADDING", pooling == Some(Pooling::AverageWithPadding))
+        .define("MAXIMUM", pooling == Some(Pooling::Max))
+        .define("AVERAGE", pooling.is_some_and(|pooling| pooling != Pooling::Max))
+        .define("COUNTS_PADDING", pooling == Some(Pooling::AverageWithPadding))
     }
 
     /// The largest tile whose patch fits, unless a plane has a single output.
@@ -192,6 +200,6 @@ impl Windows {
             ("DILATION_Y", y.dilation),
             ("DILATION_X", x.dilation),
         ];
-        Some(numbers.into_iter().fold(plan, |plan, (name, value)| plan.number(name, value)))
+        Some(numbers.into_iter().fold(plan, |plan, (name, value)| plan.define(name, value)))
     }
 }

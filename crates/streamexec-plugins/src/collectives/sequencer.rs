@@ -5,14 +5,15 @@ use streamexec_core::{Buffer, Error, ErrorKind, Result, Stream};
 use super::call::Call;
 use super::kind::{Batch, Seat};
 
-pub(super) struct Turns {
+/// Runs one rank's batches in the order of their submission.
+pub(super) struct Sequencer {
     /// Each of the rank's commands claims to write it, which orders them across streams.
     pub token: Buffer<u8>,
-    /// For the work on lent buffers.
+    /// The side stream, which does the work on lent buffers.
     pub side: Stream,
 }
 
-impl Turns {
+impl Sequencer {
     pub fn new(seat: &Seat) -> Result<Self> {
         let side = seat.executor.stream()?;
         side.set_name(&format!("collectives of rank {}", seat.rank));
