@@ -35,7 +35,8 @@ fn the_dialects_samples_run_on_opencl() -> Result<()> {
 fn anchors(page: &str) -> Vec<String> {
     let headings = page.lines().filter_map(|line| line.strip_prefix('#')?.split_once(' '));
     let is_kept = |c: &char| c.is_alphanumeric() || "-_".contains(*c);
-    let anchor = |text: &str| text.to_lowercase().replace(' ', "-").chars().filter(is_kept).collect();
+    let anchor =
+        |text: &str| text.to_lowercase().replace(' ', "-").chars().filter(is_kept).collect();
     headings.map(|(_, text)| anchor(text)).collect()
 }
 
@@ -52,7 +53,8 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let file = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             assert!(file.exists(), "{name} links to {link}");
-            let has_anchor = || anchors(&fs::read_to_string(&file).unwrap()).contains(&anchor.into());
+            let has_anchor =
+                || anchors(&fs::read_to_string(&file).unwrap()).contains(&anchor.into());
             assert!(anchor.is_empty() || has_anchor(), "{name} links to {link}");
         }
         let link = format!("(docs/{})", page.file_name().unwrap().display());

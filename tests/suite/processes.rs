@@ -1,36 +1,23 @@
 //! Starting, forking, waiting and exiting.
 
-use std::path::Path;
 use std::process::Command;
 
 use crate::support::{SCENARIO, output, scenario};
 
-fn starts_with_no_driver(program: &Path) {
+/// It aborts at any panic, as one that is built with `panic = "abort"` does.
+#[test]
+fn a_program_with_every_backend_starts_with_no_driver_no_compiler_and_no_panic() {
     // The dynamic linker stops at these files, so the drivers are missing even where installed.
     let folder = tempfile::tempdir().unwrap();
     for name in ["libOpenCL.so.1", "libcuda.so.1", "libcuda.so"] {
         std::fs::write(folder.path().join(name), "not a library").unwrap();
     }
-    let mut command = Command::new(program);
+    let mut command = Command::new(SCENARIO);
     command.args(["choose", "auto"]).env_clear().env("LD_LIBRARY_PATH", folder.path());
     assert_eq!(
         output(&mut command),
         "host:0\ncuda Some(LibraryMissing)\nopencl Some(LibraryMissing)\n"
     );
-}
-
-#[test]
-fn a_program_with_every_backend_starts_with_no_driver_and_no_compiler() {
-    starts_with_no_driver(SCENARIO.as_ref());
-}
-
-#[test]
-fn it_also_starts_when_panics_abort() {
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("abort");
-    let mut build = Command::new(env!("CARGO"));
-    build.args(["build", "--quiet", "--profile", "abort", "--bin", "scenario", "--target-dir"]);
-    assert!(build.arg(&target).current_dir(env!("CARGO_MANIFEST_DIR")).status().unwrap().success());
-    starts_with_no_driver(&target.join("abort/scenario"));
 }
 
 #[test]

@@ -17,7 +17,8 @@ const NEEDS_MPI: &str = "collectives::Mpi";
 /// This also fails on any warning about the docs.
 pub fn compare(update: bool) -> Result<()> {
     let has_mpi = (MPI.is_present)();
-    let mut doc = pinned_cargo(&format!("doc --no-deps --target-dir target {}", workspace(has_mpi)));
+    let mut doc =
+        pinned_cargo(&format!("doc --no-deps --target-dir target {}", workspace(has_mpi)));
     doc.env("RUSTDOC", unstable_rustdoc());
     run(doc.env("RUSTDOCFLAGS", "-D warnings -Z unstable-options --output-format json"))?;
     if !has_mpi {
@@ -76,7 +77,8 @@ mod tests {
     #[test]
     fn an_update_accepts_additions_and_refuses_removals_and_changes() {
         let kept = "pub fn a(u32)\nimpl !core::marker::Send for A\n";
-        let accepts = |now| [false, true].map(|update| judge([("", ""), (kept, now)], update).is_ok());
+        let accepts =
+            |now| [false, true].map(|update| judge([("", ""), (kept, now)], update).is_ok());
         assert_eq!(accepts(kept), [true, true]);
         assert_eq!(accepts("pub fn a(u32)\nimpl core::marker::Send for A\n"), [false, true]);
         assert_eq!(accepts("impl !core::marker::Send for A\n"), [false, false]);

@@ -6,11 +6,12 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::command::{build, cargo, output, root, run};
+use crate::built::build;
+use crate::command::{cargo, output, root, run};
 use crate::install::install;
 use crate::needs::{
-    self, BUILD_TOOLS, CLBLAST, Need, COMPILER, CPP, DISTILGPT2, DISTILGPT2_NAME, HWLOC, LLAMA_CPP, MPI, PEERS,
-    POCL, SMOLLM2, SMOLLM2_NAME, VALGRIND, VKFFT,
+    self, BUILD_TOOLS, CLBLAST, COMPILER, CPP, DISTILGPT2, DISTILGPT2_NAME, HWLOC, LLAMA_CPP, MPI,
+    Need, PEERS, POCL, SMOLLM2, SMOLLM2_NAME, VALGRIND, VKFFT,
 };
 use crate::{llama_cpp, onnx};
 
@@ -24,7 +25,10 @@ const NEEDS: [(&[&str], &[Need]); 10] = [
     (&["SGEMM at n=1024 on PoCL"], &[CLBLAST]),
     (&["read a tree"], &[HWLOC]),
     (&["mpi:"], &[MPI]),
-    (&["blas: SGEMM", "blas: the same", "SGEMM at n=1024\n", "PyTorch", "dnn:", "on the host\n"], &[PEERS]),
+    (
+        &["blas: SGEMM", "blas: the same", "SGEMM at n=1024\n", "PyTorch", "dnn:", "on the host\n"],
+        &[PEERS],
+    ),
     (&["4,096 on PoCL", "1,024 on PoCL"], &[VKFFT]),
     (&["gpt2:"], &[DISTILGPT2]),
     (&["llm:"], &[CPP, BUILD_TOOLS, PEERS, SMOLLM2, LLAMA_CPP]),

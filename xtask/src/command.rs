@@ -1,13 +1,14 @@
 //! Runs other programs.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
 
 /// The Rust that the lints and the API's snapshots are pinned to.
 pub const PINNED: &str = concat!(env!("CARGO_PKG_RUST_VERSION"), ".0");
@@ -66,7 +67,10 @@ pub fn open_mpi(name: &str) -> Option<&'static str> {
 
 fn with_words(mut cargo: Command, words: &str) -> Command {
     // So that no other MPI is built against.
-    cargo.args(words.split(' ')).current_dir(root()).envs(open_mpi("mpicc").map(|it| ("MPICC", it)));
+    cargo
+        .args(words.split(' '))
+        .current_dir(root())
+        .envs(open_mpi("mpicc").map(|it| ("MPICC", it)));
     // Most of these builds are first ones, which that only slows down.
     cargo.env("CARGO_INCREMENTAL", "0");
     cargo
@@ -107,20 +111,50 @@ pub fn python_tool(words: &str) -> Command {
     python
 }
 
+thread_local! {
+    /// Where this thread's announcements and programs write, if not to the terminal.
+    static LOG: RefCell<Option<File>> = const { RefCell::new(None) };
+}
+
+fn log() -> Option<File> {
+    LOG.with_borrow(|log| log.as_ref()?.try_clone().ok())
+}
+
+/// Does work with all that it [`run`]s writing to a file, so that other work can go on beside it.
+pub fn logged<T>(file: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    LOG.set(Some(File::create(file)?));
+    let result = work();
+    LOG.set(None);
+    result
+}
+
 /// Prints a step, with the minutes and seconds since the first.
 pub fn announce(step: &str) {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     let seconds = START.elapsed().as_secs();
-    eprintln!("[{}:{:02}] {step}", seconds / 60, seconds % 60);
+    let line = format!("[{}:{:02}] {step}", seconds / 60, seconds % 60);
+    match log() {
+        Some(mut log) => _ = writeln!(log, "{line}"),
+        None => eprintln!("{line}"),
+    }
 }
 
 pub fn run(command: &mut Command) -> Result<()> {
     let words = [command.get_program()].into_iter().chain(command.get_args());
     let shown = Vec::from_iter(words.map(|word| word.to_string_lossy())).join(" ");
     announce(&shown);
+    if let Some((out, err)) = log().zip(log()) {
+        command.stdout(out).stderr(err);
+    }
     let status = command.status().with_context(|| format!("cannot run `{shown}`"))?;
     ensure!(status.success(), "`{shown}` ended with {status}");
     Ok(())
+}
+
+/// Runs them all, and gives the first failure.
+pub fn run_all(commands: impl IntoIterator<Item = Command>) -> Result<()> {
+    let results = Vec::from_iter(commands.into_iter().map(|mut command| run(&mut command)));
+    results.into_iter().collect()
 }
 
 /// The standard output of a program that has to succeed.
@@ -133,53 +167,4 @@ pub fn output(command: &mut Command) -> Result<String> {
 pub fn succeeds(command: &mut Command) -> bool {
     let quiet = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     quiet.status().is_ok_and(|status| status.success())
-}
-
-/// What a build has made.
-pub struct Built {
-    /// Each target's program or shared library.
-    pub files: BTreeMap<String, PathBuf>,
-    pub tests: Vec<TestProgram>,
-}
-
-pub struct TestProgram {
-    /// The folder of its package, in which Cargo would run it.
-    pub folder: PathBuf,
-    pub target: String,
-    pub file: PathBuf,
-}
-
-impl Built {
-    pub fn file(&self, target: &str) -> Result<&Path> {
-        Ok(self.files.get(target).with_context(|| format!("{target} was not built"))?)
-    }
-}
-
-/// Runs `cargo build` with these words.
-pub fn build(words: &str) -> Result<Built> {
-    announce(&format!("cargo build {words}"));
-    built_by(&mut cargo(&format!("build {words}")))
-}
-
-pub fn built_by(cargo: &mut Command) -> Result<Built> {
-    let messages = output(cargo.args(["--message-format", "json-render-diagnostics"]))?;
-    let mut built = Built { files: BTreeMap::new(), tests: Vec::new() };
-    for message in serde_json::Deserializer::from_str(&messages).into_iter::<Value>().flatten() {
-        let mut files = message["filenames"].as_array().into_iter().flatten().filter_map(Value::as_str);
-        let library = files.find(|file| file.ends_with(".so") || file.ends_with(".dll"));
-        let Some(file) = message["executable"].as_str().or(library) else { continue };
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (target, is_test) = (text(&message["target"]["name"]), message["profile"]["test"] == true);
-        let kind = &message["target"]["kind"][0];
-        if is_test && kind != "bench" {
-            let folder = PathBuf::from(text(&message["manifest_path"])).with_file_name("");
-            built.tests.push(TestProgram { folder, target: target.clone(), file: file.into() });
-        }
-        // The unit tests of a library or a program have its name.
-        if !is_test || kind == "test" || kind == "bench" {
-            built.files.insert(target, file.into());
-        }
-    }
-    built.tests.sort_by(|a, b| (&a.folder, &a.target).cmp(&(&b.folder, &b.target)));
-    Ok(built)
 }

@@ -6,7 +6,8 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
-use crate::command::{build, empty_folder, run, succeeds};
+use crate::built::build;
+use crate::command::{empty_folder, run, succeeds};
 use crate::needs::{COMPILER, CPP, LOADER, Need, Source, conda_folder, nvrtc_folder};
 use crate::parts::{self, Part as _};
 use crate::{conformance, headers};

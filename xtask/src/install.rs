@@ -62,7 +62,8 @@ pub fn require(needs: &[Need]) -> Result<()> {
 }
 
 fn for_this_user(source: Source) -> Result<()> {
-    let rustup = |words: &str| run(Command::new("rustup").args(words.split(' ')).stdout(std::io::stderr()));
+    let rustup =
+        |words: &str| run(Command::new("rustup").args(words.split(' ')).stdout(std::io::stderr()));
     match source {
         Source::Apt(_) | Source::Nowhere => Ok(()),
         Source::Rustup(component) => rustup(&format!("component add {component}")),
@@ -98,7 +99,9 @@ fn system_packages(packages: &[&str], is_forbidden: bool) {
         () => None,
     };
     if let Some(obstacle) = obstacle {
-        return eprintln!("Installing no system packages, since {obstacle}. Debian calls them: {all}");
+        return eprintln!(
+            "Installing no system packages, since {obstacle}. Debian calls them: {all}"
+        );
     }
     let how = if is_root() { "apt-get" } else { "sudo apt-get" };
     eprintln!("Installing these with {how}, which --no-sudo would prevent: {all}");

@@ -3,6 +3,7 @@
 mod api;
 mod bench;
 mod builds;
+mod built;
 mod bundle;
 mod command;
 mod compilers;

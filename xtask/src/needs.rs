@@ -54,7 +54,9 @@ pub const PINNED_RUST: Need = Need {
     name: concat!("Rust ", env!("CARGO_PKG_RUST_VERSION"), " with rustfmt and clippy"),
     suites: "the lints and the check of the public API",
     is_present: || {
-        ["fmt", "clippy"].iter().all(|tool| succeeds(&mut pinned_cargo(&format!("{tool} --version"))))
+        ["fmt", "clippy"]
+            .iter()
+            .all(|tool| succeeds(&mut pinned_cargo(&format!("{tool} --version"))))
     },
     source: Source::PinnedRust,
 };
@@ -183,10 +185,14 @@ pub const PYTHON_LINTS: Need = Need {
     name: "ruff and mypy",
     suites: "the lints of Python",
     is_present: || {
-        PYTHON_LINTERS.split(' ').take(2).filter_map(|it| it.split_once("==")).all(|(tool, version)| {
-            let said = python_tool(&format!("{tool} --version")).output();
-            said.is_ok_and(|said| said.stdout.starts_with(format!("{tool} {version}").as_bytes()))
-        })
+        PYTHON_LINTERS.split(' ').take(2).filter_map(|it| it.split_once("==")).all(
+            |(tool, version)| {
+                let said = python_tool(&format!("{tool} --version")).output();
+                said.is_ok_and(|said| {
+                    said.stdout.starts_with(format!("{tool} {version}").as_bytes())
+                })
+            },
+        )
     },
     source: Source::Python("lints", PYTHON_LINTERS),
 };
@@ -204,9 +210,7 @@ pub const PEERS: Need = Need {
 pub const VKFFT: Need = Need {
     name: "VkFFT and OpenCL's headers (libvkfft-dev, opencl-headers)",
     suites: "the benchmarks of FFT on PoCL",
-    is_present: || {
-        has_headers("cc", &["vkFFT.h", "CL/cl.h"])
-    },
+    is_present: || has_headers("cc", &["vkFFT.h", "CL/cl.h"]),
     source: Source::Apt("libvkfft-dev opencl-headers"),
 };
 
@@ -296,4 +300,3 @@ pub fn has_library(name: &str) -> bool {
     let libraries = Command::new("/sbin/ldconfig").arg("-p").output();
     libraries.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).contains(name))
 }
-

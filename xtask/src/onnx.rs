@@ -6,7 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::command::{Built, build, empty_folder, root, run};
+use crate::built::{Built, build};
+use crate::command::{empty_folder, root, run};
 use crate::install::require;
 use crate::needs::{self, COMPILER, NVRTC, Need, OCLGRIND, PIP, POCL, POCL_ICD, Source};
 

@@ -68,7 +68,8 @@ fn try_out(folder: &Path, dependency: &str, install: &[&str]) -> Result<()> {
     fs::write(folder.join("sample/src/main.rs"), sample.context("the README has no sample")?)?;
     fs::write(
         &manifest,
-        fs::read_to_string(&manifest)? + &format!("streamexec = {{ {dependency} }}\npollster = '1'\n"),
+        fs::read_to_string(&manifest)?
+            + &format!("streamexec = {{ {dependency} }}\npollster = '1'\n"),
     )?;
     let sample = || in_folder(cargo("run --release --manifest-path sample/Cargo.toml"));
     run(&mut sample())?;
@@ -93,5 +94,7 @@ fn try_out(folder: &Path, dependency: &str, install: &[&str]) -> Result<()> {
 fn programs_with_output(page: &str) -> Vec<(&str, &str)> {
     let blocks = Vec::from_iter(page.split("```").skip(1).step_by(2));
     let pairs = blocks.windows(2);
-    pairs.filter_map(|pair| pair[0].strip_prefix("rust\n").zip(pair[1].strip_prefix("text\n"))).collect()
+    pairs
+        .filter_map(|pair| pair[0].strip_prefix("rust\n").zip(pair[1].strip_prefix("text\n")))
+        .collect()
 }

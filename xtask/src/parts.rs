@@ -18,7 +18,7 @@ pub trait Part: ValueEnum + Copy {
 
 /// Runs the chosen parts, or all if none is, and ends with a line for each.
 pub fn each<P: Part>(chosen: &[P], mut check: impl FnMut(P) -> Result<()>) -> Result<()> {
-    let mut summary = Summary::default();
+    let summary = Summary::default();
     for part in if chosen.is_empty() { P::value_variants() } else { chosen } {
         match &install(part.needs())[..] {
             [] => _ = summary.step(&part.name(), || check(*part)),

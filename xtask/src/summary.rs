@@ -1,47 +1,90 @@
 //! Runs steps, goes on after one has failed, and ends with a line for each.
 
+use std::fs;
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use crate::command::announce;
+use crate::command::{announce, logged, root};
 use crate::needs::Need;
 
-#[derive(Default)]
-pub struct Summary {
-    lines: Vec<String>,
-    failed: usize,
-    skipped: usize,
+/// A step that can run beside others.
+pub type Job<'a> = (String, Box<dyn FnOnce() -> Result<()> + Send + 'a>);
+
+#[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
+enum Outcome {
+    Passed,
+    Skipped,
+    Failed,
 }
 
+#[derive(Default)]
+pub struct Summary(Mutex<Vec<(Outcome, String)>>);
+
 impl Summary {
+    fn add(&self, outcome: Outcome, line: String) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push((outcome, line));
+    }
+
     /// Gives the step's result, if it passed.
-    pub fn step<T>(&mut self, name: &str, step: impl FnOnce() -> Result<T>) -> Option<T> {
+    pub fn step<T>(&self, name: &str, step: impl FnOnce() -> Result<T>) -> Option<T> {
         announce(&format!("== {name}"));
         let start = Instant::now();
         let (result, seconds) = (step(), start.elapsed().as_secs());
         let time = format!("{:2}:{:02}", seconds / 60, seconds % 60);
-        self.lines.push(match &result {
-            Ok(_) => format!("passed   {time}  {name}"),
-            Err(error) => format!("FAILED   {time}  {name}: {error:#}"),
-        });
-        self.failed += usize::from(result.is_err());
+        match &result {
+            Ok(_) => self.add(Outcome::Passed, format!("passed   {time}  {name}")),
+            Err(error) => {
+                announce(&format!("== {name} FAILED: {error:#}"));
+                self.add(Outcome::Failed, format!("FAILED   {time}  {name}: {error}"));
+            }
+        }
         result.ok()
     }
 
-    pub fn skip(&mut self, name: &str, missing: &[Need]) {
+    /// Runs the jobs in order, two at a time, since many keep only one core busy. Each writes to a
+    /// file in `target/test-logs`, which is printed if it fails.
+    pub fn side_by_side(&self, jobs: Vec<Job<'_>>) {
+        let (jobs, folder) = (Mutex::new(jobs.into_iter()), root().join("target/test-logs"));
+        let next = || jobs.lock().ok()?.next();
+        let work = || {
+            while let Some((name, job)) = next() {
+                let file = name.replace(|c: char| !c.is_alphanumeric(), "-") + ".log";
+                self.step(&name, || {
+                    let log = fs::create_dir_all(&folder).map(|()| folder.join(&file))?;
+                    logged(&log, job)
+                        .inspect_err(|_| {
+                            eprint!(
+                                "{}",
+                                String::from_utf8_lossy(&fs::read(&log).unwrap_or_default())
+                            )
+                        })
+                        .with_context(|| format!("see target/test-logs/{file}"))
+                });
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(work);
+            work();
+        });
+    }
+
+    pub fn skip(&self, name: &str, missing: &[Need]) {
         let missing = Vec::from_iter(missing.iter().map(|need| need.name)).join("; ");
-        self.lines.push(format!("skipped         {name}, for lack of {missing}"));
-        self.skipped += 1;
+        self.add(Outcome::Skipped, format!("skipped         {name}, for lack of {missing}"));
     }
 
     /// Fails if a step did, or if one was skipped with `CI=true`.
     pub fn end(self) -> Result<()> {
-        let Self { lines, failed, skipped } = self;
-        let passed = lines.len() - failed - skipped;
-        eprintln!("\n{}", lines.join("\n"));
+        let mut steps = self.0.into_inner().unwrap_or_else(PoisonError::into_inner);
+        steps.sort_by_key(|(outcome, _)| *outcome);
+        eprintln!();
+        steps.iter().for_each(|(_, line)| eprintln!("{line}"));
+        let [passed, skipped, failed] = [Outcome::Passed, Outcome::Skipped, Outcome::Failed]
+            .map(|wanted| steps.iter().filter(|(outcome, _)| *outcome == wanted).count());
         announce(&format!("{passed} passed, {failed} failed, {skipped} skipped"));
-        ensure!(failed == 0, "{failed} of {} steps failed", lines.len());
+        ensure!(failed == 0, "{failed} of {} steps failed", steps.len());
         let in_ci =
             std::env::var("CI").is_ok_and(|ci| matches!(&*ci.trim().to_lowercase(), "true" | "1"));
         ensure!(skipped == 0 || !in_ci, "nothing may be skipped with CI=true");
@@ -55,10 +98,9 @@ mod tests {
 
     #[test]
     fn a_failed_step_stops_no_other_but_fails_the_run() {
-        let mut summary = Summary::default();
+        let summary = Summary::default();
         assert_eq!(summary.step("lint", || Err::<(), _>(anyhow::anyhow!("too long"))), None);
         assert_eq!(summary.step("test", || Ok(7)), Some(7));
-        assert!(summary.lines[0].starts_with("FAILED") && summary.lines[0].ends_with("too long"));
         assert_eq!(summary.end().unwrap_err().to_string(), "1 of 2 steps failed");
     }
 }

@@ -23,6 +23,12 @@ fn main() -> Result<()> {
     let spec = arguments[1].as_str();
     match arguments[0].as_str() {
         "choose" => {
+            // Not even a panic that the library would catch is allowed.
+            let report = std::panic::take_hook();
+            std::panic::set_hook(Box::new(move |panic| {
+                report(panic);
+                std::process::abort();
+            }));
             let selection = Selector::new(spec).select(Manager::global())?;
             let stream = selection.executor.stream()?;
             assert_eq!(stream.download(&stream.upload(&[7u8])?)?, [7]);

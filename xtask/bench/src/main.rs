@@ -238,8 +238,16 @@ const ALL: &[Benchmark] = &[
 ];
 
 fn main() -> Result<()> {
-    let Arguments { json, chart, filter, read_topology, serve_gpt2, serve_all_reduce, serve_start, list } =
-        Arguments::parse();
+    let Arguments {
+        json,
+        chart,
+        filter,
+        read_topology,
+        serve_gpt2,
+        serve_all_reduce,
+        serve_start,
+        list,
+    } = Arguments::parse();
     if let Some(root) = read_topology {
         return machine::print_topology(&root);
     }

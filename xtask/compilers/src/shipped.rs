@@ -99,7 +99,9 @@ fn texts(places: &[&str]) -> impl Iterator<Item = (PathBuf, String)> {
 fn kernels_within(text: &str) -> Vec<&str> {
     let fenced = text.split("```c\n").skip(1).filter_map(|rest| rest.split("```").next());
     let quoted = text.split('"').filter(|part| {
-        ["KERNEL void", "#define STREAMEXEC_DIALECT 2\n"].iter().any(|it| part.trim_start().starts_with(it))
+        ["KERNEL void", "#define STREAMEXEC_DIALECT 2\n"]
+            .iter()
+            .any(|it| part.trim_start().starts_with(it))
     });
     fenced.chain(quoted).filter(|text| text.contains("KERNEL")).collect()
 }

@@ -9,7 +9,8 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 pub use self::trial::try_on_stand_in;
-use crate::command::{self, Built, empty_folder, root, run};
+use crate::built::{self, Built};
+use crate::command::{empty_folder, root, run};
 use crate::install::require;
 use crate::needs::LOADER;
 
@@ -43,7 +44,7 @@ const TARGETS: &str = "--workspace --bins --examples --test cuda --bench streame
 
 pub fn build() -> Result<PathBuf> {
     require(&[LOADER])?;
-    let built = command::build(&format!(
+    let built = built::build(&format!(
         "--profile bundle {TARGETS} --exclude xtask --exclude streamexec-compilers"
     ))?;
     let folder = gather(&built, "gpu-bundle")?;

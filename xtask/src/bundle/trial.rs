@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::gather;
-use crate::command::{Built, announce, empty_folder};
+use crate::built::Built;
+use crate::command::{announce, empty_folder};
 use crate::needs::{POCL_ICD, nvrtc_folder};
 
 /// The real one needs a GPU. This only runs what follows its options.
@@ -36,7 +37,8 @@ impl Trial {
         let path = [self.machine.clone()].into_iter().chain(std::env::split_paths(&path));
         let mut script = Command::new("bash");
         script.arg(self.bundle.join("run.sh")).args(steps.iter().flat_map(|it| ["--step", it]));
-        script.arg("the report.txt").current_dir(&self.machine).stdout(Stdio::null()).env_clear();
+        script.arg("the report.txt").current_dir(&self.machine).env_clear();
+        script.stdout(Stdio::null()).stderr(Stdio::null());
         script.env("PATH", std::env::join_paths(path)?).env("LD_LIBRARY_PATH", &self.machine);
         script.env("PYTHONPATH", nvrtc_folder("13")).env("TINY", "1").env("ROWS", "cuda");
         script.env("CUDA_VISIBLE_DEVICES", "0").env("OPENCL_DRIVER", "libnone.so");
@@ -45,6 +47,8 @@ impl Trial {
         let status = script.envs(variables.iter().copied()).status()?;
 
         let report = fs::read_to_string(self.machine.join("the report.txt"))?;
+        // Its first lines have each step's outcome.
+        announce(report.split("\n\n").next().unwrap_or_default());
         ensure!(status.success() == passes, "run.sh ended with {status}:\n{report}");
         texts.iter().try_fold(&*report, |rest, text| {
             let (_, rest) = rest

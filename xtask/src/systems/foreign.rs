@@ -6,7 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::command::{build, run};
+use crate::built::build;
+use crate::command::run;
 use crate::conformance;
 
 const TARGETS: &str = "--package streamexec-cli --package streamexec-tests --package cuda-stand-in \
@@ -17,7 +18,8 @@ pub struct Programs(BTreeMap<String, PathBuf>);
 impl Programs {
     pub fn build(target: &str, linker: &str) -> Result<Self> {
         let linker = format!("target.{target}.linker='{linker}'");
-        build(&format!("--target {target} --config {linker} {TARGETS}")).map(|built| Self(built.files))
+        build(&format!("--target {target} --config {linker} {TARGETS}"))
+            .map(|built| Self(built.files))
     }
 
     pub fn file(&self, name: &str) -> Result<&Path> {

@@ -1,15 +1,8 @@
 //! The formatters and lints, in their pinned versions. Each runs on all code, whatever it has found.
 
-use std::process::Command;
-
 use anyhow::Result;
 
-use crate::command::{apart, pinned_cargo, python_tool, run};
-
-fn run_all(commands: impl IntoIterator<Item = Command>) -> Result<()> {
-    let results = Vec::from_iter(commands.into_iter().map(|mut command| run(&mut command)));
-    results.into_iter().collect()
-}
+use crate::command::{apart, pinned_cargo, python_tool, run_all};
 
 pub fn rustfmt() -> Result<()> {
     let check = || pinned_cargo("fmt --all --check");

@@ -7,40 +7,31 @@ mod quick;
 use anyhow::Result;
 
 pub use self::quick::quick;
-use crate::command::{self, Built, apart, cargo, run, unstable_rustdoc, workspace};
+use crate::built::{self, Built};
+use crate::command::{announce, apart, cargo, run, unstable_rustdoc, workspace};
 use crate::install::install;
 use crate::needs::{
     self, CLANG, CLBLAST, COMPILER, CPP, DISTILGPT2, MPI, NUMPY, NVRTC, Need, OCLGRIND,
-    PINNED_RUST, POCL, PYTHON_LINTS, SMOLLM2,
+    PINNED_RUST, PIP, POCL, PYTHON_LINTS, SMOLLM2,
 };
-use crate::summary::Summary;
+use crate::summary::{Job, Summary};
 use crate::{api, bundle, onnx, stress};
 
-const TOOLS: [Need; 14] = [
-    PINNED_RUST,
-    COMPILER,
-    CPP,
-    CLANG,
-    POCL,
-    OCLGRIND,
-    CLBLAST,
-    MPI,
-    NVRTC,
-    NUMPY,
-    PYTHON_LINTS,
-    onnx::RUNTIME,
-    onnx::OLD_RUNTIME,
-    onnx::HEADERS,
-];
+/// What decides how everything is built, or may need `sudo`.
+const FIRST: [Need; 9] = [PINNED_RUST, COMPILER, CPP, CLANG, POCL, OCLGRIND, CLBLAST, MPI, PIP];
 
-/// The first two are fetched by our own program, so they have to wait for the build.
-const MODELS: [Need; 3] = [DISTILGPT2, SMOLLM2, onnx::MODELS];
+/// These arrive during the build.
+const DOWNLOADS: [Need; 7] =
+    [NVRTC, NUMPY, PYTHON_LINTS, onnx::RUNTIME, onnx::OLD_RUNTIME, onnx::HEADERS, onnx::MODELS];
+
+/// Our own program fetches these, so they come after the build.
+const MODELS: [Need; 2] = [DISTILGPT2, SMOLLM2];
 
 /// Builds all that any test runs, at once. A build with other packages, features or variables would
 /// compile much of it again, so the tests' programs are then run without Cargo.
 pub fn build() -> Result<Built> {
     let targets = "--lib --bins --tests --examples --bench streamexec-bench";
-    command::build(&format!("{} {targets}", workspace((MPI.is_present)())))
+    built::build(&format!("{} {targets}", workspace((MPI.is_present)())))
 }
 
 /// The summary so far, and what could not be installed.
@@ -56,7 +47,7 @@ impl Run {
     }
 
     /// Whether all of them are there. If not, the summary says that `name` was skipped.
-    fn has(&mut self, name: &str, needs: &[Need]) -> bool {
+    fn has(&self, name: &str, needs: &[Need]) -> bool {
         let lacking = self.lacks(needs);
         if !lacking.is_empty() {
             self.summary.skip(name, &lacking);
@@ -64,37 +55,64 @@ impl Run {
         lacking.is_empty()
     }
 
-    fn step<T>(&mut self, name: &str, needs: &[Need], step: impl FnOnce() -> Result<T>) -> Option<T> {
+    fn step<T>(&self, name: &str, needs: &[Need], step: impl FnOnce() -> Result<T>) -> Option<T> {
         self.has(name, needs).then(|| self.summary.step(name, step)).flatten()
+    }
+
+    fn job<'a>(
+        &self,
+        name: &str,
+        needs: &[Need],
+        job: impl FnOnce() -> Result<()> + Send + 'a,
+    ) -> Option<Job<'a>> {
+        self.has(name, needs).then(|| (name.into(), Box::new(job) as _))
     }
 }
 
 pub fn all() -> Result<()> {
-    let mut run = Run { summary: Summary::default(), missing: Vec::new() };
-    run.missing = run.summary.step("install tools", || Ok(install(&TOOLS))).unwrap_or_default();
-    let packages = workspace(run.lacks(&[MPI]).is_empty());
-    run.step("rustfmt", &[PINNED_RUST], lints::rustfmt);
-    run.step("ruff and mypy", &[PYTHON_LINTS], lints::python);
-    run.step("clippy", &[PINNED_RUST, COMPILER], || lints::clippy(packages));
-    run.step("the public API and its docs", &[PINNED_RUST, COMPILER], || api::compare(false));
-    if let Some(built) = run.step("build", &[COMPILER], build) {
-        let missing = run.summary.step("fetch models", || Ok(install(&MODELS)));
-        run.missing.extend(missing.unwrap_or_default());
-        tests(&mut run, &built, packages);
+    announce("== looking for tools");
+    let mut all = Run { summary: Summary::default(), missing: install(&FIRST) };
+    let packages = workspace(all.lacks(&[MPI]).is_empty());
+    let (built, missing) = std::thread::scope(|scope| {
+        let downloads = scope.spawn(|| install(&DOWNLOADS));
+        all.step("rustfmt", &[PINNED_RUST], lints::rustfmt);
+        all.step("clippy", &[PINNED_RUST, COMPILER], || lints::clippy(packages));
+        all.step("the public API and its docs", &[PINNED_RUST, COMPILER], || api::compare(false));
+        (all.step("build", &[COMPILER], build), downloads.join().unwrap_or(DOWNLOADS.into()))
+    });
+    all.missing.extend(missing);
+    all.step("ruff and mypy", &[PYTHON_LINTS], lints::python);
+    if let Some(built) = built {
+        all.missing.extend(install(&MODELS));
+        // A cache from an earlier run would hide a compiler that no longer works.
+        _ = std::fs::remove_dir_all(needs::cache_folder().join("modules"));
+        all.summary.side_by_side(jobs(&all, &built, packages));
     }
-    run.summary.end()
+    all.summary.end()
 }
 
-fn tests(all: &mut Run, built: &Built, packages: &str) {
-    // A cache from an earlier run would hide a compiler that no longer works.
-    _ = std::fs::remove_dir_all(needs::cache_folder().join("modules"));
-    programs::test_each(all, built);
-    all.step("doc tests, and the manual's samples", &[], || {
-        let mut tests = cargo(&format!("test {packages} --doc --no-fail-fast"));
-        run(programs::isolate(&mut tests).env("RUSTDOC", unstable_rustdoc()))
-    });
-    all.step("a backend outside the workspace", &[], || run(&mut apart("outside", cargo("test --locked"))));
-    all.step("the provider for ONNX Runtime", &onnx::FOR_TESTS, || onnx::test_sample(built));
-    all.step("the model check", &[], || stress::model(300));
-    all.step("the GPU bundle, on the stand-in", &[NVRTC, POCL], || bundle::try_on_stand_in(built));
+/// The longest come first, so that no core is left idle at the end.
+fn jobs<'a>(all: &Run, built: &'a Built, packages: &'a str) -> Vec<Job<'a>> {
+    let mut jobs = programs::jobs(all, built);
+    let others = [
+        all.job("tests/onnx", &onnx::FOR_TESTS, || onnx::test_sample(built)),
+        all.job("the GPU bundle", &[NVRTC, POCL], || bundle::try_on_stand_in(built)),
+        all.job("tests/model", &[], || stress::model(300)),
+        all.job("doc tests", &[], move || {
+            let mut tests = cargo(&format!("test {packages} --doc --no-fail-fast"));
+            run(programs::isolate(&mut tests).env("RUSTDOC", unstable_rustdoc()))
+        }),
+        all.job("tests/outside", &[], || run(&mut apart("outside", cargo("test --locked")))),
+    ];
+    jobs.extend(others.into_iter().flatten());
+    let longest = [
+        "tests/suite",
+        "streamexec-cli",
+        "tests/onnx",
+        "the GPU bundle",
+        "tests/cuda",
+        "tests/model",
+    ];
+    jobs.sort_by_key(|(name, _)| longest.iter().position(|it| it == name).unwrap_or(usize::MAX));
+    jobs
 }

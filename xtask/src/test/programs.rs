@@ -2,14 +2,15 @@
 
 use std::process::Command;
 
-use anyhow::Result;
-
 use super::Run;
-use crate::command::{Built, TestProgram, run};
+use crate::built::{Built, TestProgram};
+use crate::command::run_all;
 use crate::needs::{
-    self, CLANG, CLBLAST, CPP, DISTILGPT2, MPI, NUMPY, NVRTC, Need, OCLGRIND, POCL, POCL_ICD, SMOLLM2,
+    self, CLANG, CLBLAST, CPP, DISTILGPT2, MPI, NUMPY, NVRTC, Need, OCLGRIND, POCL, POCL_ICD,
+    SMOLLM2,
 };
 use crate::onnx;
+use crate::summary::Job;
 
 /// A test whose name has one of these words needs that.
 const BY_NAME: [(Need, &str); 9] = [
@@ -38,21 +39,24 @@ fn step_of(program: &TestProgram) -> String {
     let package = program.folder.file_name().unwrap_or_default().display();
     match &*program.target {
         "suite" | "cuda" | "mpi" => format!("{package}/{}", program.target),
-        _ if program.folder.parent().is_some_and(|it| it.ends_with("crates")) => package.to_string(),
+        _ if program.folder.parent().is_some_and(|it| it.ends_with("crates")) => {
+            package.to_string()
+        }
         _ => "other unit tests".into(),
     }
 }
 
-pub fn test_each(all: &mut Run, built: &Built) {
+pub fn jobs(all: &Run, built: &Built) -> Vec<Job<'static>> {
     let has_pocl = all.has("the tests that need OpenCL, NumPy or a real model", &[POCL]);
     let has_nvrtc = all.has("the CUDA tests that compile kernels", &[NVRTC]);
     all.has(MPI.suites, &[MPI, POCL]);
-    let lacking = BY_NAME.iter().filter(|(need, word)| !all.has(&format!("tests named *{word}*"), &[*need]));
+    let lacking =
+        BY_NAME.iter().filter(|(need, word)| !all.has(&format!("tests named *{word}*"), &[*need]));
     let skipped = Vec::from_iter(lacking.flat_map(|(_, word)| ["--skip", word]));
 
     let test = |program: &TestProgram| {
         let mut test = Command::new(&program.file);
-        isolate(&mut test).current_dir(&program.folder).arg("--quiet").args(&skipped);
+        isolate(&mut test).current_dir(&program.folder).args(&skipped);
         test.env("HF_HUB_CACHE", needs::models_folder());
         test.env("PYTHONPATH", needs::python_folder("tests"));
         test.env("STREAMEXEC_TEST_ORT_HEADERS", onnx::headers());
@@ -69,14 +73,15 @@ pub fn test_each(all: &mut Run, built: &Built) {
             }
             _ => has_pocl,
         };
-        run(test.args(runs_ignored.then_some("--include-ignored")))
+        test.args(runs_ignored.then_some("--include-ignored"));
+        test
     };
-    let mut programs = Vec::from_iter(built.tests.iter().filter(|it| has_pocl || it.target != "mpi"));
+    let mut programs =
+        Vec::from_iter(built.tests.iter().filter(|it| has_pocl || it.target != "mpi"));
     programs.sort_by_key(|program| step_of(program));
-    for programs in programs.chunk_by(|a, b| step_of(a) == step_of(b)) {
-        all.step(&step_of(programs[0]), &[], || {
-            let results = Vec::from_iter(programs.iter().copied().map(test));
-            results.into_iter().collect::<Result<()>>()
-        });
-    }
+    let job = |programs: &[&TestProgram]| {
+        let tests = Vec::from_iter(programs.iter().copied().map(test));
+        all.job(&step_of(programs[0]), &[], || run_all(tests))
+    };
+    programs.chunk_by(|a, b| step_of(a) == step_of(b)).filter_map(job).collect()
 }

@@ -1,3 +1,5 @@
 //! `cargo xtask test --quick`.
 
-pub fn quick() -> anyhow::Result<()> { Ok(()) }
+pub fn quick() -> anyhow::Result<()> {
+    Ok(())
+}
