@@ -143,5 +143,5 @@ def meets_failed_work():
         assert_agrees(ours, model, [feed])
 
 
-def test_work_that_fails_on_the_device_spoils_no_later_run(c_backend):
+def test_work_that_fails_on_the_device_poisons_no_later_run(c_backend):
     in_process(meets_failed_work, **c_backend)

@@ -37,6 +37,8 @@ fn one_kind_of_float_does_not_pass_for_another() -> Result<()> {
     ] {
         assert_error(launch(name, x), InvalidArgument, &[name, "`x`", given]);
     }
+    let error = launch("f32_", stream.upload(&[1u32])?.read()).unwrap_err();
+    assert_eq!(error.fix(), Some("cast the buffer"), "{error}");
     Ok(())
 }
 

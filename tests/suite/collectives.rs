@@ -223,7 +223,7 @@ fn a_wrong_call_is_refused_at_once_and_changes_nothing() {
 }
 
 #[test]
-fn calls_that_differ_fail_every_rank_and_spoil_the_outputs() {
+fn calls_that_differ_fail_every_rank_and_poison_the_outputs() {
     let rig = Rig::new(&simulated(3, &[]), LONG);
     let short = rig.buffers[1].view(1..).unwrap();
     rig.ranks[1].all_reduce(&rig.streams[1], &short, &short, Sum).unwrap();
@@ -286,13 +286,13 @@ fn a_rank_that_leaves_or_never_comes_ends_the_wait() {
 }
 
 #[test]
-fn a_fault_at_any_step_leaves_each_result_right_or_spoilt() {
+fn a_fault_at_any_step_leaves_each_result_right_or_poisoned() {
     let operations = [Operation::Copy, Operation::Launch, Operation::Allocation];
     for (operation, effect) in operations
         .into_iter()
         .flat_map(|it| [Effect::Fail, Effect::Refuse, Effect::Lose].map(|effect| (it, effect)))
     {
-        let mut spoilt = 0;
+        let mut poisoned = 0;
         for (nth, peers) in (1..=8).flat_map(|nth| [(nth, "peers=all"), (nth, "peers=none")]) {
             let rig = Rig::new(&simulated(3, &[peers, &format!("seed={nth}")]), LONG);
             controls(rig.ranks[1].executor()).unwrap().inject(operation, nth, effect);
@@ -301,12 +301,12 @@ fn a_fault_at_any_step_leaves_each_result_right_or_spoilt() {
                 match result {
                     Ok(sums) => assert!(sums == [3; 40_000], "{operation:?} {nth} {effect:?}"),
                     Err(error) if error.kind() == ErrorKind::TimedOut => panic!("{error}"),
-                    Err(_) => spoilt += 1,
+                    Err(_) => poisoned += 1,
                 }
             }
         }
         // The pool tries a full device again.
-        assert!(spoilt > 0 || operation == Operation::Allocation, "{operation:?} {effect:?}");
-        assert!(spoilt < 32, "a fault that never came spoilt a result");
+        assert!(poisoned > 0 || operation == Operation::Allocation, "{operation:?} {effect:?}");
+        assert!(poisoned < 32, "a fault that never came poisoned a result");
     }
 }

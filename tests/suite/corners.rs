@@ -148,8 +148,8 @@ fn long_transfers_share_failures_as_short_ones_do() -> Result<()> {
     assert_error(doomed.synchronize(), ErrorKind::Failed, &["the cause"]);
     assert_error(doomed.download(&buffer).map(drop), ErrorKind::Failed, &["the cause"]);
     assert_error(doomed.upload_into(&data, &buffer), ErrorKind::Failed, &["the cause"]);
-    for spoilt in [buffer.view(data.len() - 1..)?, buffer.clone()] {
-        assert_error(healthy.download(&spoilt).map(drop), ErrorKind::Failed, &["the cause"]);
+    for poisoned in [buffer.view(data.len() - 1..)?, buffer.clone()] {
+        assert_error(healthy.download(&poisoned).map(drop), ErrorKind::Failed, &["the cause"]);
     }
     healthy.upload_into(&data, &buffer)?;
     assert!(healthy.download(&buffer)? == data);

@@ -243,7 +243,7 @@ fn the_commands_of_a_replay_count_against_the_streams_depth() -> Result<()> {
 }
 
 #[test]
-fn a_refused_copy_back_spoils_the_mapped_bytes_and_leaves_a_download_its_slice() -> Result<()> {
+fn a_refused_copy_back_poisons_the_mapped_bytes_and_leaves_a_download_its_slice() -> Result<()> {
     // SAFETY: the device is not lost.
     let (platform, controls) = unsafe { lazy::declaring(|can| can.never_lost = true) };
     let stream = manager([platform]).open("lazy")?.stream()?;

@@ -90,16 +90,17 @@ fn a_bound_buffer_is_not_taken_for_a_temporary_that_is_gone() -> Result<()> {
     let (x, y) = (executor.alloc::<u8>(4096)?, executor.alloc::<u8>(4096)?);
     let graph = executor.graph(|graph| graph.alloc::<u8>(4096).and_then(|_| graph.copy(&x, &y)))?;
     // The pool hands the unused temporary out again.
-    let (spoilt, failed, stream) = (executor.alloc(4096)?, executor.stream()?, executor.stream()?);
-    _ = failed.callback(|| Err("stopped".into())).and_then(|()| failed.fill(&spoilt, 1));
-    graph.bind(&x, &spoilt)?;
+    let (poisoned, failed, stream) =
+        (executor.alloc(4096)?, executor.stream()?, executor.stream()?);
+    _ = failed.callback(|| Err("stopped".into())).and_then(|()| failed.fill(&poisoned, 1));
+    graph.bind(&x, &poisoned)?;
     _ = stream.replay(&graph);
     assert_error(executor.stream()?.download(&y), ErrorKind::Failed, &["stopped"]);
     Ok(())
 }
 
 /// Bytes whose writer failed.
-pub fn spoil(buffer: &Buffer<u32>) -> Result<()> {
+pub fn poison(buffer: &Buffer<u32>) -> Result<()> {
     let failed = buffer.executor().stream()?;
     _ = failed.callback(|| Err("stopped".into()));
     _ = failed.fill(buffer, 1);
@@ -108,14 +109,14 @@ pub fn spoil(buffer: &Buffer<u32>) -> Result<()> {
 }
 
 #[test]
-fn overlapping_fills_make_spoilt_bytes_good_again() -> Result<()> {
+fn overlapping_fills_make_poisoned_bytes_good_again() -> Result<()> {
     let stream = streamexec::open("host")?.stream()?;
     let x = stream.alloc(8)?;
     let graph = stream.executor().graph(|step| {
         step.fill(&x.view(..5)?, 1)?;
         step.fill(&x.view(4..)?, 2)
     })?;
-    spoil(&x)?;
+    poison(&x)?;
     stream.replay(&graph)?;
     assert_eq!(stream.download(&x)?, [1, 1, 1, 1, 2, 2, 2, 2]);
     Ok(())

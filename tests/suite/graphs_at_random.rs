@@ -5,7 +5,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use streamexec::{Buffer, ErrorKind, Executor, Result, Stream};
 
-use crate::graphs::spoil;
+use crate::graphs::poison;
 
 const LEN: usize = 8;
 /// The first so many buffers outlive the step. The others are its temporaries.
@@ -80,7 +80,7 @@ fn perform(actions: &[Action], stream: &Stream, lasting: &[Buffer<u32>]) -> Resu
     Ok(())
 }
 
-/// Each element, or `None` if it is spoilt.
+/// Each element, or `None` if it is poisoned.
 fn contents(buffers: &[Buffer<u32>]) -> Vec<Option<u32>> {
     let element = |buffer: &Buffer<u32>, at| buffer.view(at..=at).unwrap().map().ok().map(|x| x[0]);
     buffers.iter().flat_map(|buffer| (0..LEN).map(move |at| element(buffer, at))).collect()
@@ -89,17 +89,17 @@ fn contents(buffers: &[Buffer<u32>]) -> Vec<Option<u32>> {
 /// Returns whether the step could be recorded.
 fn compare(executor: &Executor, seed: u64) -> Result<bool> {
     let (mut rng, stream) = (Rng::with_seed(seed), executor.stream()?);
-    let (spoilt, mut good) = ([some_of(&mut rng), some_of(&mut rng)], [[false; LEN]; BUFFERS]);
-    for (good, spoilt) in good.iter_mut().zip(&spoilt) {
-        *good = std::array::from_fn(|at| !spoilt.contains(&at));
+    let (poisoned, mut good) = ([some_of(&mut rng), some_of(&mut rng)], [[false; LEN]; BUFFERS]);
+    for (good, poisoned) in good.iter_mut().zip(&poisoned) {
+        *good = std::array::from_fn(|at| !poisoned.contains(&at));
     }
     let actions = step(&mut rng, good);
     let prepare = || -> Result<Vec<Buffer<u32>>> {
-        let buffer = |(first, spoilt): (u32, &Range<usize>)| {
+        let buffer = |(first, poisoned): (u32, &Range<usize>)| {
             let buffer = stream.upload(&Vec::from_iter(first..first + LEN as u32))?;
-            spoil(&buffer.view(spoilt.clone())?).map(|()| buffer)
+            poison(&buffer.view(poisoned.clone())?).map(|()| buffer)
         };
-        [0, 10].into_iter().zip(&spoilt).map(buffer).collect()
+        [0, 10].into_iter().zip(&poisoned).map(buffer).collect()
     };
     let (direct, replayed) = (prepare()?, prepare()?);
     let graph = match executor.graph(|step| perform(&actions, step, &replayed)) {
@@ -112,7 +112,7 @@ fn compare(executor: &Executor, seed: u64) -> Result<bool> {
     for turn in 0..2 {
         perform(&actions, &stream, &direct).and_then(|()| stream.synchronize())?;
         let outcome = stream.replay(&graph).and_then(|()| stream.synchronize());
-        let what = format!("seed {seed}, turn {turn}, spoilt {spoilt:?}: {actions:?}");
+        let what = format!("seed {seed}, turn {turn}, poisoned {poisoned:?}: {actions:?}");
         assert!(outcome.is_ok(), "{outcome:?} with {what}");
         assert_eq!(contents(&replayed), contents(&direct), "{what}");
     }

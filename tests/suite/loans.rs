@@ -33,7 +33,7 @@ fn a_loan_lasts_until_the_work_on_it_has_finished_even_after_a_panic() {
 }
 
 #[test]
-fn a_failed_write_on_a_loan_spoils_the_lenders_buffer() {
+fn a_failed_write_on_a_loan_poisons_the_lenders_buffer() {
     let sim = streamexec_sim::platform(["seed=1"]).unwrap().executor(0).unwrap();
     let (stream, side) = (sim.stream().unwrap(), sim.stream().unwrap());
     let buffer = stream.upload(&[0; 4]).unwrap();

@@ -66,7 +66,7 @@ impl Program {
         start..start + len
     }
 
-    /// Whether a command was accepted. One that was not has done nothing, or has spoilt its target.
+    /// Whether a command was accepted. One that was not has done nothing, or has poisoned its target.
     fn took(&mut self, result: Result<()>) -> bool {
         self.errors.extend(result.clone().err());
         result.is_ok()

@@ -84,7 +84,10 @@ impl<'a> HostResources<'a> {
         partition: &Partition,
     ) -> Result<Vec<DeviceDescription>> {
         if !cfg!(target_os = "linux") && self.saved.is_none() {
-            return Err(Error::new(ErrorKind::Unsupported, "only Linux has parts of the host"));
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "only Linux has sub-devices of the host",
+            ));
         }
         let cpus = parent.cpus.as_ref().unwrap_or(&self.cpus);
         let system = Sysfs::under(self.saved.unwrap_or(Path::new("/")));

@@ -82,7 +82,7 @@ fn another_librarys_contexts_stay_as_they_were() {
 }
 
 #[test]
-fn another_threads_capture_is_not_spoilt() {
+fn another_threads_capture_is_not_invalidated() {
     alone([Machine::stand_in], || {
         switch("capturing", true);
         work(&streamexec::open("cuda")?)?;

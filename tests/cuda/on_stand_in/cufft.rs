@@ -116,7 +116,7 @@ fn a_call_with_no_room_for_its_plan_or_its_work_area_is_refused_and_the_stream_g
 
 #[test]
 #[ignore = "needs NVRTC"]
-fn a_transform_that_cufft_cannot_queue_spoils_its_output() {
+fn a_transform_that_cufft_cannot_queue_poisons_its_output() {
     alone([Machine::stand_in], || {
         let executor = with_cufft()?;
         let stream = executor.stream()?;

@@ -90,7 +90,7 @@ fn messages_that_cannot_meet_are_an_error() {
 
 /// A call has three kernels: the headers, the data, and the confirmation.
 #[test]
-fn an_error_at_any_step_spoils_each_result_once_no_kernel_can_touch_it() {
+fn an_error_at_any_step_poisons_each_result_once_no_kernel_can_touch_it() {
     alone([Machine::stand_in], || {
         let faults = (0..3).map(|step| ("kernel of rank 1", step, REMOTE_ERROR)).chain([
             ("ncclAllGather", 0, SYSTEM_ERROR),

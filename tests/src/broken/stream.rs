@@ -129,7 +129,7 @@ unsafe impl Stream for BrokenStream {
             Some(CopiesWholeWords) if !from_host && !to_host => width = width.next_multiple_of(4),
             Some(CopiesAMebibyteAtMost) => width = width.min(1 << 20),
             Some(CopiesGaps) if rows > 1 && !from_host && !to_host => width = target_pitch,
-            // The ballast's copies only take their time, since nothing reads what they write.
+            // The copies that keep a stream busy only take their time, since nothing reads what they write.
             Some(IgnoresWaitsAndCopiesLikeAGpu) if width >= 4 << 20 => rows = 0,
             _ => {}
         }

@@ -235,7 +235,11 @@ impl State {
     /// Like `current`, for the calls that a capture on any thread forbids.
     pub fn current_outside_capture(&self) -> Outcome<usize> {
         let allowed = !self.capturing || CAPTURE_MODE.get() != 0;
-        rule(allowed, STREAM_CAPTURE_UNSUPPORTED, "this call spoils another thread's capture")?;
+        rule(
+            allowed,
+            STREAM_CAPTURE_UNSUPPORTED,
+            "this call invalidates another thread's capture",
+        )?;
         self.current()
     }
 

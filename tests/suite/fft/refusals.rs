@@ -88,7 +88,7 @@ fn a_call_with_no_room_for_its_scratch_queues_nothing() -> Result<()> {
 }
 
 #[test]
-fn a_skipped_transform_spoils_its_output_though_it_starts_in_scratch() -> Result<()> {
+fn a_skipped_transform_poisons_its_output_though_it_starts_in_scratch() -> Result<()> {
     for (provider, form) in
         ["host", "portable"].into_iter().flat_map(|it| Form::ALL.map(|form| (it, form)))
     {
@@ -105,9 +105,9 @@ fn a_skipped_transform_spoils_its_output_though_it_starts_in_scratch() -> Result
 
 /// Each launch is refused in turn.
 #[test]
-fn a_transform_that_is_refused_midway_leaves_its_buffer_as_it_was_or_spoilt() -> Result<()> {
+fn a_transform_that_is_refused_midway_leaves_its_buffer_as_it_was_or_poisoned() -> Result<()> {
     for provider in ["host", "portable"] {
-        let (executor, mut spoilt) = (simulated(provider)?, 0);
+        let (executor, mut poisoned) = (simulated(provider)?, 0);
         let stream = executor.stream()?;
         for nth in 1.. {
             let x = stream.upload(&[[1.0f32, 2.0]; 66])?;
@@ -116,10 +116,10 @@ fn a_transform_that_is_refused_midway_leaves_its_buffer_as_it_was_or_spoilt() ->
             let Err(cause) = Fft::new(&[6, 11]).forward(&stream, &x, &x) else { break };
             match executor.stream()?.download(&x) {
                 Ok(found) => assert_eq!(found, [[1.0, 2.0]; 66]),
-                Err(error) => spoilt += usize::from(error.kind() == cause.kind()),
+                Err(error) => poisoned += usize::from(error.kind() == cause.kind()),
             }
         }
-        assert!(spoilt > 0, "{provider}");
+        assert!(poisoned > 0, "{provider}");
     }
     Ok(())
 }

@@ -49,7 +49,7 @@ impl Partition {
         let needed: u128 = counts.iter().map(|count| *count as u128).sum();
         match self {
             _ if needed == 0 || counts.contains(&0) => {
-                Err(invalid!("a part cannot have zero units"))
+                Err(invalid!("a sub-device cannot have zero units"))
             }
             _ if needed > units as u128 => {
                 Err(invalid!("it needs {needed} CPUs or compute units, and the device has {units}"))

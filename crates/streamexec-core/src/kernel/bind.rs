@@ -144,7 +144,8 @@ pub(crate) fn name_refused_argument(
 
 #[cold]
 fn argument_error(index: usize, parameter: Option<&Parameter>, error: &Error) -> Error {
-    invalid!("{} {error}", name(index, parameter))
+    let named = invalid!("{} {}", name(index, parameter), error.reason());
+    error.fix().into_iter().fold(named, Error::with_fix)
 }
 
 fn name(index: usize, parameter: Option<&Parameter>) -> String {

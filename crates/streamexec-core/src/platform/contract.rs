@@ -48,7 +48,7 @@ pub unsafe trait Platform: Any + Send + Sync {
     /// it is.
     fn partition(&self, request: &PartitionRequest<'_>) -> Result<Vec<DeviceDescription>> {
         _ = request;
-        Err(Error::new(ErrorKind::Unsupported, "the platform's devices have no parts"))
+        Err(Error::new(ErrorKind::Unsupported, "the platform's devices have no sub-devices"))
     }
 
     /// Whether a device could reach the memory of another directly, creating no context.

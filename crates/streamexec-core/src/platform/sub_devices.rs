@@ -15,7 +15,7 @@ pub(super) fn of_device(
     partition: &Partition,
 ) -> Result<Vec<DeviceDescription>> {
     let sub_devices = backend.partition(&PartitionRequest { device, platform_options, partition });
-    let none = || Error::new(ErrorKind::Unsupported, "that gives no part");
+    let none = || Error::new(ErrorKind::Unsupported, "that gives no sub-device");
     (sub_devices
         .and_then(|sub_devices| if sub_devices.is_empty() { Err(none()) } else { Ok(sub_devices) }))
     .map_err(|error| error.during(clipped(&format!("partition by {partition}"))))

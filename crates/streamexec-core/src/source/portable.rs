@@ -96,7 +96,8 @@ impl<'a> Program<'a> {
         for hazard in &self.analysis.hazards {
             let members = members_of(&hazard.kernel);
             if members > 1 {
-                let cause = format!("kernel `{}` is wrong for {members} members", hazard.kernel);
+                let cause =
+                    format!("kernel `{}` is wrong for a group of {members} threads", hazard.kernel);
                 return Err(error_at(self.source, Some(hazard.at), &cause, &hazard.message));
             }
         }

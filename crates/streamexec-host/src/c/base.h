@@ -31,7 +31,7 @@ typedef struct { sx_u64 sx_bits; __SIZE_TYPE__ sx_extent; } sx_slot;
 typedef struct { sx_i64 sx_index[3], sx_size[3]; } sx_place;
 
 /* The compiler prints this name where a function that is no kernel uses one of the six below. */
-#define sx_at sx_only_a_kernel_has_GROUP_X_and_its_kin
+#define sx_at sx_only_a_kernel_has_GROUP_X_and_the_like
 #define GROUP_X sx_at.sx_index[0]
 #define GROUP_Y sx_at.sx_index[1]
 #define GROUP_Z sx_at.sx_index[2]

@@ -88,8 +88,8 @@ pub unsafe extern "C" fn count_and_raise(
     let numbers = tensor.unwrap().bytes.cast::<i32>().unwrap();
     let count = own.download(&numbers).unwrap().iter().filter(|it| **it == value).count();
     // Without the wait below, the other stream would get far ahead of these.
-    let ballast = own.alloc::<u8>(256 << 20).unwrap();
-    (0..200).try_for_each(|_| own.fill(&ballast, 0)).unwrap();
+    let busy_work = own.alloc::<u8>(256 << 20).unwrap();
+    (0..200).try_for_each(|_| own.fill(&busy_work, 0)).unwrap();
     own.fill(&numbers, value + 1).unwrap();
     theirs.wait(&own.record().unwrap()).unwrap();
     count

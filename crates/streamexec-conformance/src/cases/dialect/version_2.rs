@@ -134,7 +134,7 @@ pub fn lanes_agree_for_any_members(fixture: &Fixture<'_>) -> CaseResult {
                     .map(|lane| lane_terms(&data, &floats, lane / 8, lane % 8)[place % 9])
                     .sum::<f32>()
             };
-            let what = format!("sums of {iterations} turns with {members} members");
+            let what = format!("sums of {iterations} iterations with {members} members");
             same(&stream.download(&out)?, &Vec::from_iter((0..36).map(sum)), &what)?;
         }
     }
@@ -217,7 +217,7 @@ pub fn misused_teams_lanes_and_tiles_do_not_compile(fixture: &Fixture<'_>) -> Ca
         ("FOR_TEAMS(a, 0, 2) ATOMIC_ADD_F32(x + a, 1);", "an_atomic_must_be_inside"),
         ("FOR_TEAMS(a, 0, 2) if (x[a]) break;", "jump out"),
         ("float all = 0; FOR_TEAMS(a, 0, 2) all += x[a];", "each team has its own `all`"),
-        ("FOR_TEAMS(a, 0, 2) ONCE x[0] += a;", "turns of FOR_TEAMS must be independent"),
+        ("FOR_TEAMS(a, 0, 2) ONCE x[0] += a;", "iterations of FOR_TEAMS must be independent"),
         ("FOR_LANES_SUM(s, a, 0, 2) { BARRIER(); }", "a_loop_of_lanes_cannot_hold"),
         ("FOR_LANES_SUM(s, a, 0, 2) x[a] = 1;", "writes only its sums"),
         ("FOR_LANES_SUM(s, a, 0, 2) s += MAX(load8_f32(x), 0);", "must be a scalar"),

@@ -61,7 +61,9 @@ impl ModelDevice {
 pub(super) fn check_read(found: Result<Vec<u32>>, expected: Option<Vec<u32>>) -> CaseResult {
     match expected {
         Some(expected) => same(&found?, &expected, MISMATCH),
-        None if found.is_ok() => Err(failed(format_args!("{MISMATCH}: spoilt elements were read"))),
+        None if found.is_ok() => {
+            Err(failed(format_args!("{MISMATCH}: poisoned elements were read")))
+        }
         None => refused(found, ErrorKind::Failed, CAUSE),
     }
 }

@@ -335,7 +335,7 @@ impl<'a> Flow<'a> {
             && address.memory.is_some()
             && self.function.is_kernel
         {
-            let message = "every member runs the code outside FOR and ONCE, so each would update this element; put ONCE before it";
+            let message = "every thread runs the code outside FOR and ONCE, so each would update this element; put ONCE before it";
             self.report(at, message.into());
         }
         if self.scope != Scope::Group && is_certain && !address.varies_non_affinely {
@@ -362,7 +362,7 @@ impl<'a> Flow<'a> {
     /// For an element that one thread updates.
     fn check_after_all(&mut self, address: &Affine, at: usize) {
         if self.stored_by_all.contains(address) {
-            let message = "every member sets this element above, and a slow one would undo the update; put ONCE before that";
+            let message = "every thread sets this element above, and a slow one would undo the update; put ONCE before that";
             self.report(at, message.into());
         }
     }

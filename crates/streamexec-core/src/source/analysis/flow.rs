@@ -168,19 +168,19 @@ impl<'a> Flow<'a> {
         let name = self.function.variables[id].name;
         let message = match cause {
             Cause::SetInFor => format!(
-                "each member has its own `{name}`, which holds only what that member's turns of a \
+                "each thread has its own `{name}`, which holds only what that thread's iterations of a \
                  FOR left in it; use a FOR_SUM or FOR_MAX for it, or a SHARED array"
             ),
             Cause::SetInEarlierIteration => format!(
-                "the turns of a FOR must be independent, but `{name}` passes from one to the next; \
+                "the iterations of a FOR must be independent, but `{name}` passes from one to the next; \
                  use a `for` loop in ONCE"
             ),
             Cause::SetInOnce => format!(
-                "each member has its own `{name}`, and ONCE sets it for only one of them; pass the \
+                "each thread has its own `{name}`, and ONCE sets it for only one of them; pass the \
                  value through a SHARED array"
             ),
             Cause::Overwritten => format!(
-                "`{name}` is read from memory that another member may have overwritten by then; \
+                "`{name}` is read from memory that another thread may have overwritten by then; \
                  put BARRIER() after the read"
             ),
         };

@@ -106,7 +106,8 @@ impl<'a> Checker<'a> {
     }
 
     fn shape(&self, shape: Shape) -> Checked<()> {
-        let rule = "vectors are not in memory, so nothing points to one; use load8_f32 and its kin";
+        let rule =
+            "vectors are not in memory, so nothing points to one; use a load such as load8_f32";
         self.require(shape != Shape::VectorPointer, rule)
     }
 

@@ -101,7 +101,7 @@ impl<'a> Flow<'a> {
                 from.plus(-1, to).as_integer().map(i64::unsigned_abs) == Some(stride)
             };
             if stride != 0 && team.loads.iter().any(is_neighbour) {
-                let rule = "the turns of FOR_TEAMS must be independent, but one reads the element that its neighbour writes";
+                let rule = "the iterations of FOR_TEAMS must be independent, but one reads the element that its neighbour writes";
                 self.report(*at, format!("{rule}; write to another buffer"));
             }
         }
@@ -236,7 +236,7 @@ impl<'a> Flow<'a> {
                 };
                 self.report(
                     store.at,
-                    format!("the turns of a FOR must be independent, but {what}"),
+                    format!("the iterations of a FOR must be independent, but {what}"),
                 );
             }
         }

@@ -29,7 +29,7 @@ impl Flow<'_> {
         let (name, accumulator_mask) =
             (self.function.variables[id].name, new.accumulator_mask | self.guard.accumulator_mask);
         if accumulator_mask & !self.accumulator_bit(id) != 0 {
-            self.report(at, format!("each member has only its part of a reduction, so `{name}` cannot depend on the other; for an arg-max, use argmax_key"));
+            self.report(at, format!("each thread has only its part of a reduction, so `{name}` cannot depend on the other; for an arg-max, use argmax_key"));
         }
         // Version 1 was released with this allowed.
         let is_replaced = self.version == Version::Two
@@ -43,13 +43,13 @@ impl Flow<'_> {
             if self.guard.accumulator_mask != 0
                 || !adds && (update.is_some() || value.transforms(id) || is_replaced)
             {
-                self.report(at, format!("each member has only its part of `{name}`, so FOR_SUM can do nothing but add to it"));
+                self.report(at, format!("each thread has only its part of `{name}`, so FOR_SUM can do nothing but add to it"));
             }
         } else {
             self.pass.needs_order |= update.is_some() || accumulator_mask == 0;
             // `|=` keeps the larger of two truth values.
             if adds || is_replaced || update.is_some_and(|update| update != "|") {
-                self.report(at, format!("each member has its own `{name}`, so FOR_MAX can do nothing but keep the larger of it and a value"));
+                self.report(at, format!("each thread has its own `{name}`, so FOR_MAX can do nothing but keep the larger of it and a value"));
             }
         }
     }

@@ -92,7 +92,7 @@ impl<'a> TeamIteration<'a> {
         }
         let name = |id: Id| function.variables[id].name;
         let own = iteration.outer.map(|(id, at)| {
-            (at, format!("each team has its own `{}`, so FOR_TEAMS cannot write it; use a variable of the turn", name(id)))
+            (at, format!("each team has its own `{}`, so FOR_TEAMS cannot write it; use a variable that is declared in its body", name(id)))
         });
         let raced = iteration
             .written_by_all
@@ -100,8 +100,8 @@ impl<'a> TeamIteration<'a> {
             .find(|(id, _)| iteration.read.contains(id) && !has_one_iteration(teams));
         Some(own.or(raced.map(|(id, at)| {
             let message = format!(
-                "the turns of FOR_TEAMS must be independent, but each uses the same elements of `{}`; \
-                 give each turn its own, or use an atomic",
+                "the iterations of FOR_TEAMS must be independent, but each uses the same elements of `{}`; \
+                 give each iteration its own, or use an atomic",
                 name(*id)
             );
             (*at, message)
