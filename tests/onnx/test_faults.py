@@ -28,7 +28,8 @@ def test_a_wrong_option_is_named(options, cause):
 
 def test_an_old_runtime_is_told_what_it_needs():
     program = f"import onnxruntime as o; o.register_execution_provider_library('x', {LIBRARY!r})"
-    environment = os.environ | {"PYTHONPATH": os.environ["STREAMEXEC_TEST_OLD_RUNTIME"]}
+    folders = [os.environ["STREAMEXEC_TEST_OLD_RUNTIME"], os.environ["PYTHONPATH"]]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
     ended = subprocess.run(
         [sys.executable, "-c", program], env=environment, capture_output=True, check=False
     )

@@ -6,6 +6,11 @@ pub mod jobs;
 pub mod lazy;
 pub mod plain;
 
+/// Whether to run the repetitions that would take `cargo xtask test` past its 25 minutes.
+pub fn is_thorough() -> bool {
+    std::env::var_os("STREAMEXEC_TEST_THOROUGH").is_some()
+}
+
 /// The name of Open MPI's launcher. Debian adds a suffix, which tells it from another MPI's.
 pub fn open_mpirun() -> &'static str {
     let on_debian = "mpirun.openmpi";

@@ -4,6 +4,7 @@ use streamexec::backend::Program;
 use streamexec::{Executor, Grid, Manager, Options, Result, Source};
 use streamexec_conformance::{Outcome, Suite};
 use streamexec_tests::checks::{dialect, host_maths, random_kernels};
+use streamexec_tests::is_thorough;
 
 fn host_with(compiler: &str) -> Result<Executor> {
     let platform = Manager::with_linked().platform("host")?;
@@ -54,9 +55,9 @@ fn random_kernels_are_right_with_clang() -> Result<()> {
 #[ignore = "needs an OpenCL driver"]
 fn random_kernels_are_right_on_opencl() -> Result<()> {
     let executor = streamexec::open("opencl")?;
-    [1, 7, 64, 256]
-        .into_iter()
-        .try_for_each(|members| random_kernels::agree_with_unoptimised_c(&executor, members, 1))
+    // PoCL takes long to compile for many threads. The conformance suite has all four sizes.
+    let sizes: &[u32] = if is_thorough() { &[1, 7, 64, 256] } else { &[1, 7] };
+    sizes.iter().try_for_each(|size| random_kernels::agree_with_unoptimised_c(&executor, *size, 1))
 }
 
 /// As a backend would that knows only version 1, and whose number of members is no constant.
@@ -78,7 +79,8 @@ fn random_kernels_are_right_by_the_defaults_with_many_members() -> Result<()> {
             Ok(Source::text(streamexec::opencl::OPENCL_C, text.replace("ULL", "UL"))
                 .with_members(64))
         };
-    random_kernels::agree_once_translated(&streamexec::open("opencl")?, 64, 2, translate)
+    let modules = if is_thorough() { 2 } else { 1 };
+    random_kernels::agree_once_translated(&streamexec::open("opencl")?, 64, modules, translate)
 }
 
 #[test]

@@ -39,7 +39,7 @@ fn threads_that_share_a_small_limit_are_never_refused() {
 
 #[test]
 fn any_sizes_fit_while_at_most_half_of_the_limit_lives() -> Result<()> {
-    for seed in 0..3 {
+    for seed in 0..if streamexec_tests::is_thorough() { 8 } else { 2 } {
         let (executor, mut rng) = (limited(256 * MIB), Rng::with_seed(seed));
         let (mut live, mut bytes) = (Vec::<Buffer<u8>>::new(), 0);
         for _ in 0..5000 {

@@ -17,7 +17,9 @@ fn build(profile: &str, target: &str) -> PathBuf {
 
 #[test]
 fn it_is_found_in_debug_release_and_lto_programs_and_libraries() {
-    for profile in ["dev", "release", "lto"] {
+    // Each profile builds core anew, and `lto` is `release` with more chances to drop a constructor.
+    let release = streamexec_tests::is_thorough().then_some("release");
+    for profile in ["dev", "lto"].into_iter().chain(release) {
         let folder = build(profile, "--bins");
         assert_eq!(output(&mut Command::new(folder.join("program"))), "abacus:0\n");
 

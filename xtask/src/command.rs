@@ -47,6 +47,11 @@ pub fn empty_folder(name: &str) -> Result<PathBuf> {
     Ok(folder.canonicalize()?)
 }
 
+/// Whether the tests are to run their long repetitions too.
+pub fn is_thorough() -> bool {
+    std::env::var_os("STREAMEXEC_TEST_THOROUGH").is_some()
+}
+
 pub fn is_root() -> bool {
     Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n")
 }

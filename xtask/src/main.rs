@@ -22,6 +22,7 @@ mod systems;
 mod test;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -107,7 +108,16 @@ enum Task {
     GpuBundle,
 }
 
-fn main() -> Result<()> {
+fn main() -> ExitCode {
+    // A backtrace would only push the summary off the screen.
+    match perform() {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(error) => eprintln!("error: {error:#}"),
+    }
+    ExitCode::FAILURE
+}
+
+fn perform() -> Result<()> {
     let Arguments { task, limits } = Arguments::parse();
     install::LIMITS.get_or_init(|| limits);
     match task {

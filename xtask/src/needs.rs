@@ -179,7 +179,7 @@ pub const NUMPY: Need = Need {
 };
 
 /// mypy also reads NumPy's types, so that is pinned here too.
-const PYTHON_LINTERS: &str = "ruff==0.17.8 mypy==2.5.0 numpy==2.4.6";
+const PYTHON_LINTERS: &str = "ruff==0.17.8 mypy==2.5.0 numpy==2.4.6 --no-compile";
 
 pub const PYTHON_LINTS: Need = Need {
     name: "ruff and mypy",

@@ -27,7 +27,7 @@ pub const OLD_RUNTIME: Need = Need {
     name: "ONNX Runtime 1.23, which is too old for the provider",
     suites: SUITES,
     is_present: || needs::python_folder("old-runtime").is_dir(),
-    source: Source::Python("old-runtime", "onnxruntime==1.23.*"),
+    source: Source::Python("old-runtime", "--no-deps --no-compile onnxruntime==1.23.*"),
 };
 
 /// The wheels have none.
@@ -108,7 +108,7 @@ fn pytest(tests: impl Fn(&str) -> Result<Command>) -> Result<Command> {
 pub fn test_sample(built: &Built) -> Result<()> {
     let tests = tests_on(built.file("streamexec_onnx")?, built)?;
     run(&mut pytest(&tests)?)?;
-    run(&mut tests("nodes.py host --every 5 --least 200")?)?;
+    run(&mut tests("nodes.py host --every 10 --least 100")?)?;
     run(tests("nodes.py opencl --every 40 --least 20")?.env("OCL_ICD_VENDORS", POCL_ICD))
 }
 

@@ -12,6 +12,7 @@ Usage: bash run.sh [--step NAME]... [REPORT]
 
 CUDA_VISIBLE_DEVICES chooses the GPU, and ROWS the benchmarks whose names contain it. With TINY set,
 the language models have tiny shapes. OPENCL_DRIVER names another driver's library than NVIDIA's.
+With BRIEF set, the step tests leaves out those that compile many kernels.
 TIME_FACTOR, a whole number, multiplies the time limits.
 END
 }

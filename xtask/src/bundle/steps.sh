@@ -29,7 +29,7 @@ step_conformance() { attempt 60 "$programs/streamexec" check --device cuda; }
 
 step_tests() {
     attempt 90 "$programs/cuda-tests" "${test_options[@]}" on_any_driver:: --skip conformance:: --skip failure:: \
-        --skip cufft:: --skip nccl::
+        --skip cufft:: --skip nccl:: ${BRIEF:+--skip dialect:: --skip dnn:: --skip fft:: --skip embedding::}
 }
 
 # These fill the device, fault it and time it, so each needs it to itself.

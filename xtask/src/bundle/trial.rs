@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::gather;
 use crate::built::Built;
-use crate::command::{announce, empty_folder};
+use crate::command::{announce, empty_folder, is_thorough};
 use crate::needs::{POCL_ICD, nvrtc_folder};
 
 /// The real one needs a GPU. This only runs what follows its options.
@@ -44,6 +44,8 @@ impl Trial {
         script.env("CUDA_VISIBLE_DEVICES", "0").env("OPENCL_DRIVER", "libnone.so");
         // The limits are for a release build on a GPU, not for a debug build on an interpreter.
         script.env("TIME_FACTOR", "4").env("STAND_IN_NCCL_FOLDER", &self.machine);
+        // `tests/cuda` has just run the same tests on the same stand-in.
+        script.envs((!is_thorough()).then_some(("BRIEF", "1")));
         let status = script.envs(variables.iter().copied()).status()?;
 
         let report = fs::read_to_string(self.machine.join("the report.txt"))?;

@@ -1,5 +1,6 @@
 //! Runs the test programs that Cargo has built, each with the drivers that it expects.
 
+use std::collections::BTreeMap;
 use std::process::Command;
 
 use super::Run;
@@ -76,12 +77,15 @@ pub fn jobs(all: &Run, built: &Built) -> Vec<Job<'static>> {
         test.args(runs_ignored.then_some("--include-ignored"));
         test
     };
-    let mut programs =
-        Vec::from_iter(built.tests.iter().filter(|it| has_pocl || it.target != "mpi"));
-    programs.sort_by_key(|program| step_of(program));
-    let job = |programs: &[&TestProgram]| {
-        let tests = Vec::from_iter(programs.iter().copied().map(test));
-        all.job(&step_of(programs[0]), &[], || run_all(tests))
-    };
-    programs.chunk_by(|a, b| step_of(a) == step_of(b)).filter_map(job).collect()
+    by_step(built.tests.iter().filter(|it| has_pocl || it.target != "mpi"), test)
+}
+
+/// A job for each step, which runs the command that `test` gives for each of its programs.
+pub fn by_step<'a>(
+    programs: impl Iterator<Item = &'a TestProgram>,
+    test: impl Fn(&TestProgram) -> Command,
+) -> Vec<Job<'static>> {
+    let mut steps = BTreeMap::<String, Vec<Command>>::new();
+    programs.for_each(|program| steps.entry(step_of(program)).or_default().push(test(program)));
+    steps.into_iter().map(|(name, tests)| (name, Box::new(|| run_all(tests)) as _)).collect()
 }
