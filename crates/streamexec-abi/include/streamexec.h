@@ -11,8 +11,24 @@
 // Text is UTF-8 and ends in NUL. A list is an array of pointers that ends in NULL, and may be NULL
 // itself if it is empty. A list of pairs has a key, its value, the next key, and so on.
 //
-// Lifetimes. Unless it says otherwise, what either side passes is valid only during the call. The
-// runtime destroys each handle once, after all handles that were made from it, and never unloads
+// Lifetimes. What either side passes is valid only during the call. So a stream that queues a command
+// copies its struct, a fill's pattern, and a launch's arguments with their values. These outlive a call:
+//
+//   From the runtime                           Valid until
+//   a copy's source_host and target_host       an event says that the copy has finished
+//   the memory and kernel that a command names an event says that the command has finished
+//   sx_create_stream's monitor                 the stream is destroyed, and each retain is released
+//   notify_event's wake and context            wake is called
+//   the text that `assemble` gives             `load` returns
+//
+//   From the library                           Has to stay valid until
+//   sx_backend, with its names and lists       the process ends
+//   an sx_error, with its texts                its `release` is called, or for ever if it has none
+//   the `host` of an allocation, or of `map`   `deallocate`, or `unmap`
+//   the list from kernel_names                 the module is destroyed
+//   an sx_kernel_info                          the kernel is destroyed
+//
+// The runtime destroys each handle once, after all handles that were made from it, and never unloads
 // the library. No exception or longjmp may leave a function.
 //
 // Threads. Any thread may call any function at any time, except where it says otherwise.
@@ -49,7 +65,7 @@
 // A buffer with no elements: a null pointer.
 #define SX_ARGUMENT_EMPTY 3
 
-// `len` bytes that a group's members share.
+// `len` bytes that a group's threads share.
 #define SX_ARGUMENT_SHARED 4
 
 // A buffer that the kernel reads in some other way. These come last, and have no parameter.
@@ -180,7 +196,7 @@
 // Some other value, such as a struct.
 #define SX_PARAMETER_VALUE 4
 
-// Memory that a group's members share, sized at launch.
+// Memory that a group's threads share, sized at launch.
 #define SX_PARAMETER_SHARED 5
 
 #define SX_U8 1
@@ -277,18 +293,18 @@ typedef struct sx_device {
   uint64_t max_allocation;
   // Of every allocation: a power of two, and 64 by default.
   size_t alignment;
-  // The most that a group's members can share.
+  // The most that a group's threads can share.
   size_t max_shared_bytes;
   // One of SX_KIND_*.
   uint32_t kind;
   uint32_t numa_node;
   // The default is 1.
   uint32_t compute_units;
-  // The longest pattern that `fill` takes: 0, 1, 2, 4, 8 or 16.
+  // The longest pattern that `fill` takes: 0, 1, 2, 4, 8 or 16. It gets the shorter ones too.
   uint32_t max_fill_pattern;
   // The defaults are 2^31 - 1, 65,535 and 65,535.
   uint32_t max_groups[3];
-  // The default is 1.
+  // The most threads of a group. The default is 1.
   uint32_t max_members;
 } sx_device;
 
@@ -300,7 +316,7 @@ typedef struct sx_describe {
   // Call this for each device, on this thread.
   void (*add)(void *context, const struct sx_device *device);
   void *context;
-  // For `partition`: the device to cut.
+  // For `partition`: the device to split.
   const struct sx_device *parent;
   // For `partition`: how, such as `equally:4`, `counts:2,6` or `numa`.
   const char *partition;
@@ -401,7 +417,7 @@ typedef struct sx_fill {
   // At least one.
   size_t len;
   const void *pattern;
-  // A power of two that divides `offset` and `len`.
+  // A power of two that divides `offset` and `len`. Those have no other alignment.
   size_t pattern_len;
 } sx_fill;
 
@@ -418,6 +434,7 @@ typedef struct sx_launch {
   size_t shared_bytes;
   // At least one in each dimension.
   uint32_t groups[3];
+  // The threads of each group.
   uint32_t members[3];
 } sx_launch;
 
@@ -428,9 +445,12 @@ typedef struct sx_record {
   uint64_t timed;
 } sx_record;
 
-// Gives one line to stand for a portable kernel's head, up to and including its opening brace. It
-// gets two lists: each parameter as C with its name, and the names alone. The runtime copies the
-// line at once.
+// Gives one line to replace a portable kernel's head, up to and including its opening brace.
+//
+// It gets two lists: each parameter as C with its name, such as `sx_f32 a` or
+// `GLOBAL const sx_f32 * x`, and the names alone. A pointer always has GLOBAL. The line may take the
+// arguments in any way, but has to open a function's body in which each of those parameters is
+// declared, and `char sx_scope` too. The runtime copies it at once, so one buffer can serve each call.
 typedef const char *(*sx_head)(void *context,
                                const char *kernel,
                                const char *const *parameters,
@@ -452,21 +472,64 @@ typedef struct sx_source {
   // and the source with its own line numbers. Call it on this thread, and with the pointer that
   // `load` was given. The text is valid until `load` returns.
   //
-  // The prelude defines the types sx_u8 to sx_u64, sx_i8 to sx_i64, sx_f32, sx_f64, and sx_f16
-  // and sx_bf16 (structs of `bits`); GLOBAL, SHARED, SX_PTR, CONSTANT and HELPER; GROUP_X to
-  // GROUP_Z and GROUPS_X to GROUPS_Z; SX_MEMBER, SX_MEMBERS and SX_BARRIER(); SX_LOOP,
-  // SX_LOOP_SUM(name), SX_LOOP_MAX(name), SX_SUM(type, value) and SX_MAX(type, value);
-  // SX_ATOMIC(operation, pointer, value), SX_ATOMIC_CAS, SX_ATOMIC_ADD_F32 and SX_ATOMIC_ADD_U64;
-  // f32_bits, f32_from_bits, INFINITY, NAN and the maths functions that the dialect's manual
-  // lists. It defines SX_NO_F64 if it has no sx_f64, and SX_REQUIRE(condition, name) if its
-  // language is not C. A head declares `char sx_scope`. No later dialect asks for more.
+  // The prelude is your text, from which the dialect builds FOR, ONCE and the rest. A "member" is
+  // one thread of a group. The prelude has to define all of these, and no later dialect asks for
+  // more. "Empty" means defined as nothing.
+  //
+  // Types:
+  // - sx_u8 to sx_u64, sx_i8 to sx_i64, sx_f32 and sx_f64, of exactly those widths. If the
+  //   device has no 64-bit floats, define SX_NO_F64 in place of sx_f64.
+  // - sx_f16 and sx_bf16: two different structs, each with the one field `sx_u16 bits`.
+  // - Pointers to different ones of these may alias, so turn strict aliasing off.
+  //
+  // Qualifiers, which may be empty where there is one address space:
+  // - GLOBAL stands before the type of a pointer into a buffer.
+  // - SHARED declares an array that a group's members share, in a kernel's body. SX_PTR stands
+  //   before the type of a pointer into one.
+  // - CONSTANT declares a table outside any function, and HELPER a function that kernels call.
+  //   In C they are `static const` and `static inline`.
+  //
+  // The group:
+  // - GROUP_X to GROUP_Z are its index, and GROUPS_X to GROUPS_Z the grid's size, as sx_i64.
+  // - SX_MEMBER is this thread's index, from 0, and SX_MEMBERS the number of them, which is what
+  //   sx_kernel_info reports as `members[0]`. With one member they are 0 and 1.
+  // - SX_BARRIER() is an expression that waits for all members, and makes their writes to buffers
+  //   and shared arrays visible to each other. With one member it is `((void)0)`.
+  // - SX_SUM(type, value) and SX_MAX(type, value) are expressions that all members evaluate
+  //   together. Each gives every member the sum or maximum of all their values, and acts as a
+  //   barrier. `type` is any integer or float type. With one member they are `(value)`.
+  //
+  // Loops:
+  // - SX_LOOP stands before a `for` whose iterations are independent, so it may be a request to
+  //   vectorise, such as `_Pragma("omp simd")`. SX_LOOP_SUM(name) and SX_LOOP_MAX(name) stand
+  //   before one that also reduces into the variable `name`. All three may be empty.
+  //
+  // Atomics, which are expressions that give the old value and order nothing else. `pointer` is
+  // into a buffer or a shared array. They must be atomic among all groups that run at once.
+  // - SX_ATOMIC(operation, pointer, value), on sx_u32 and sx_i32. `operation` is one of the words
+  //   add, min, max, and, or, xor and xchg, to paste into a name with `##`.
+  // - SX_ATOMIC_CAS(pointer, expected, value), on the same types.
+  // - SX_ATOMIC_ADD_F32(pointer, value) and SX_ATOMIC_ADD_U64(pointer, value). On a device without
+  //   the second, let it expand to something that does not compile.
+  //
+  // Maths:
+  // - f32_bits(float) and f32_from_bits(sx_u32), which reinterpret the bits; INFINITY and NAN.
+  // - expf, logf, sqrtf, rsqrtf, tanhf, sinf, cosf, powf, erff, fabsf, floorf, ceilf, fmaf, fminf
+  //   and fmaxf, within the error bounds of OpenCL's full profile. Use no fast-math option.
+  //
+  // The dialect refuses a misplaced construct with a struct inside `sizeof`. If your language does
+  // not allow that, as C++ does not, also define SX_REQUIRE(condition, name): an expression that
+  // fails to compile, showing `name`, where the constant `condition` is false.
+  //
+  // The text has two prototypes of a function `sx_declared_KERNEL` before each kernel. They check
+  // the runtime's reading of the parameters, and nothing defines or calls that function.
   const char *(*assemble)(const struct sx_source *source,
                           const char *prelude,
                           sx_head head,
                           void *context);
   // Not 0 if the data is text. A NUL then follows its `len` bytes.
   uint32_t is_text;
-  // How many members the user asks for in each group.
+  // How many threads the user asks for in each group, or 0 to leave that to the backend.
   uint32_t members;
 } sx_source;
 
@@ -489,9 +552,9 @@ typedef struct sx_kernel_info {
   uint32_t elements_per_group;
   // Not 0 if `check_launch` need see only launches with `shared_bytes`.
   uint32_t checks_only_shared;
-  // The members of a group, where a launch names none. The default is 1.
+  // The threads of a group, where a launch names none. The default is 1.
   uint32_t members[3];
-  // The most members that a launch may name, if it may choose.
+  // The most threads that a launch may name, if it may choose.
   uint32_t max_members;
 } sx_kernel_info;
 
@@ -541,7 +604,7 @@ typedef struct sx_backend {
   // Forgets what was set up, before the options change. Streams that the user has dropped may
   // still be finishing their work.
   void (*reset)(struct sx_platform *platform);
-  // Describes the parts of a device. Another handle of the platform may be asked to open one.
+  // Describes the sub-devices of a device. Another handle of the platform may be asked to open one.
   const struct sx_error *(*partition)(struct sx_platform *platform,
                                       const struct sx_describe *request);
   // Whether a device could reach the memory of another directly. This creates no context.
