@@ -56,7 +56,7 @@ fn random_kernels_are_right_with_clang() -> Result<()> {
 fn random_kernels_are_right_on_opencl() -> Result<()> {
     let executor = streamexec::open("opencl")?;
     // PoCL takes long to compile for many threads. The conformance suite has all four sizes.
-    let sizes: &[u32] = if is_thorough() { &[1, 7, 64, 256] } else { &[1, 7] };
+    let sizes: &[u32] = if is_thorough() { &[1, 7, 64, 256] } else { &[1, 64] };
     sizes.iter().try_for_each(|size| random_kernels::agree_with_unoptimised_c(&executor, *size, 1))
 }
 

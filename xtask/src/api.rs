@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 
 use crate::command::{PUBLISHED, pinned_cargo, root, run, unstable_rustdoc, workspace};
 use crate::needs::MPI;
@@ -36,8 +37,29 @@ pub fn compare(update: bool) -> Result<()> {
     Ok(changed.into_iter().try_for_each(|(path, _, now)| fs::write(path, now))?)
 }
 
-fn lines(text: &str) -> BTreeSet<&str> {
-    text.lines().collect()
+/// Each line, with the head of its `impl` block if it is in one, since the bounds there apply to it.
+fn lines(text: &str) -> BTreeSet<(&str, &str)> {
+    let mut block = "";
+    let with_block = |line| {
+        let starts = |words: &str| words.split(',').any(|it| str::starts_with(line, it));
+        if starts("impl,unsafe impl") {
+            block = line;
+            return (line, "");
+        }
+        if !starts("pub fn,pub unsafe fn,pub const,pub type") || is_outside_blocks(line) {
+            block = "";
+        }
+        (line, block)
+    };
+    text.lines().map(with_block).collect()
+}
+
+/// Whether it names an item of a module: no type stands before its own name.
+fn is_outside_blocks(line: &str) -> bool {
+    let path = line.split(['(', '=']).next().unwrap_or_default();
+    let path = path.split(": ").next().unwrap_or_default();
+    let modules = path.rsplit_once("::").map_or("", |(modules, _)| modules);
+    !modules.contains(char::is_uppercase)
 }
 
 /// Takes each crate's snapshot, and its listing of today.
@@ -45,9 +67,9 @@ fn judge<'a>(crates: impl IntoIterator<Item = (&'a str, &'a str)>, may_add: bool
     let (mut removed, mut added) = (String::new(), String::new());
     for (kept, now) in crates.into_iter().map(|(kept, now)| (lines(kept), lines(now))) {
         // A type that lacked `Send` may gain it.
-        let gone = kept.difference(&now).filter(|line| !line.contains(" !core::marker::"));
-        removed.extend(gone.map(|line| format!("- {line}\n")));
-        added.extend(now.difference(&kept).map(|line| format!("+ {line}\n")));
+        let gone = kept.difference(&now).filter(|(line, _)| !line.contains(" !core::marker::"));
+        removed.extend(gone.map(|(line, _)| format!("- {line}\n")));
+        added.extend(now.difference(&kept).map(|(line, _)| format!("+ {line}\n")));
     }
     ensure!(
         removed.is_empty(),
@@ -64,15 +86,71 @@ fn judge<'a>(crates: impl IntoIterator<Item = (&'a str, &'a str)>, may_add: bool
 
 fn listing(name: &str) -> Result<String> {
     let json = root().join(format!("target/doc/{}.json", name.replace('-', "_")));
-    let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build();
+    let api = public_api::Builder::from_rustdoc_json(&json).omit_blanket_impls(true).build();
     let api = api.context("this Rust's rustdoc needs another version of the crate public-api")?;
     let lines = api.items().map(|item| format!("{item}\n"));
-    Ok(lines.filter(|line| !UNPROMISED.iter().any(|name| line.contains(name))).collect())
+    let lines = lines.filter(|line| !UNPROMISED.iter().any(|name| line.contains(name)));
+    Ok(lines.chain(closed_lists(&serde_json::from_slice(&fs::read(json)?)?)).collect())
+}
+
+/// A line for each list to which adding breaks programs too: what a trait requires, and the variants
+/// or fields of an exhaustive type. Such an addition then changes a line.
+fn closed_lists(docs: &Value) -> BTreeSet<String> {
+    let index = &docs["index"];
+    let line = |item: &Value| {
+        let (inner, name) = (&item["inner"], item["name"].as_str()?);
+        let fields = &inner["struct"]["kind"]["plain"];
+        let is_exhaustive = !item["attrs"].to_string().contains("non_exhaustive");
+        let (what, ids) =
+            match (inner["trait"]["items"].as_array(), inner["enum"]["variants"].as_array()) {
+                (Some(items), _) => ("trait", items),
+                (_, Some(variants)) if is_exhaustive => ("enum", variants),
+                _ if is_exhaustive && fields["has_stripped_fields"] == false => {
+                    ("struct", fields["fields"].as_array()?)
+                }
+                _ => return None,
+            };
+        let has_default = |inner: &Value| {
+            inner["function"]["has_body"] == true
+                || !inner["assoc_const"]["value"].is_null()
+                || !inner["assoc_type"]["type"].is_null()
+        };
+        let members =
+            ids.iter().map(|id| &index[id.to_string()]).filter(|it| !has_default(&it["inner"]));
+        let names = BTreeSet::from_iter(members.filter_map(|it| it["name"].as_str()));
+        Some(format!("{what} {name} needs exactly {names:?}\n"))
+    };
+    let items = index.as_object().into_iter().flat_map(|index| index.values());
+    items.filter(|item| item["crate_id"] == 0).filter_map(line).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use super::judge;
+    use serde_json::json;
+
+    use super::{closed_lists, judge};
+
+    #[test]
+    fn a_tighter_bound_on_one_of_two_blocks_is_refused() {
+        let listing = |bound| {
+            format!(
+                "impl<T> a::A<T>\npub fn a::A<T>::b()\nimpl<T{bound}> a::A<T>\npub fn a::A<T>::c()\n"
+            )
+        };
+        assert!(judge([(&*listing(""), &*listing(": Copy"))], true).is_err());
+    }
+
+    #[test]
+    fn a_method_that_loses_its_default_changes_its_traits_line() {
+        let lines = |has_body| {
+            closed_lists(&json!({ "index": {
+                "1": { "crate_id": 0, "name": "T", "inner": { "trait": { "items": [2] } } },
+                "2": { "crate_id": 0, "name": "m", "inner": { "function": { "has_body": has_body } } },
+            }}))
+        };
+        assert_eq!(Vec::from_iter(lines(true)), ["trait T needs exactly {}\n"]);
+        assert_eq!(Vec::from_iter(lines(false)), ["trait T needs exactly {\"m\"}\n"]);
+    }
 
     #[test]
     fn an_update_accepts_additions_and_refuses_removals_and_changes() {

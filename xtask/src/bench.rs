@@ -19,11 +19,12 @@ use crate::{llama_cpp, onnx};
 const RELEASED: &str = "1653273";
 
 /// A row whose name has one of these words needs that. Without it, the benchmark says that it skipped the row.
-const NEEDS: [(&[&str], &[Need]); 10] = [
+const NEEDS: [(&[&str], &[Need]); 11] = [
     (&[""], &[COMPILER]),
     (&["opencl:", "PoCL", "host: completed", "1M elements", "platforms' names"], &[POCL]),
     (&["SGEMM at n=1024 on PoCL"], &[CLBLAST]),
     (&["read a tree"], &[HWLOC]),
+    (&["own cost"], &[VALGRIND]),
     (&["mpi:"], &[MPI]),
     (
         &["blas: SGEMM", "blas: the same", "SGEMM at n=1024\n", "PyTorch", "dnn:", "on the host\n"],
@@ -62,7 +63,7 @@ pub fn run_rows(json: bool, chart: Option<&Path>, filter: &str) -> Result<()> {
             .env("STREAMEXEC_BENCH_ONNX_RUNTIME", needs::python_folder("onnx"))
             .env("STREAMEXEC_BENCH_ONNX_MODELS", onnx::models());
     }
-    if listed.contains("own cost") && install(&[VALGRIND]).is_empty() {
+    if listed.contains("own cost") && (VALGRIND.is_present)() {
         match build_launch_cost() {
             Ok(folder) => _ = bench.env("STREAMEXEC_BENCH_LAUNCH_COST", folder),
             Err(error) => eprintln!("could not build against the last release: {error:#}"),

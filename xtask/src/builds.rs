@@ -29,6 +29,8 @@ pub fn each_feature() -> Result<()> {
     for feature in ["", "abi", "cuda", "dnn", "fft", "host", "machine", "opencl", "plugins"] {
         run(&mut cargo(&format!("clippy {ALONE}{feature} -- -D warnings")))?;
     }
+    // The tests' own lints have MPI on.
+    run(&mut cargo("clippy --package streamexec-bench --benches -- -D warnings"))?;
     let tree = output(&mut cargo(&format!("tree {ALONE}host --edges no-dev --prefix none")))?;
     let crates = BTreeSet::from_iter(tree.lines().map(|line| line.trim_end_matches(" (*)"))).len();
     eprintln!("with only the host, a user builds {crates} crates");

@@ -38,7 +38,9 @@ pub fn build(words: &str) -> Result<Built> {
 pub fn built_by(cargo: &mut Command) -> Result<Built> {
     let messages = output(cargo.args(["--message-format", "json-render-diagnostics"]))?;
     let mut built = Built { files: BTreeMap::new(), tests: Vec::new() };
-    for message in serde_json::Deserializer::from_str(&messages).into_iter::<Value>().flatten() {
+    // A procedural macro may print lines of its own.
+    for line in messages.lines().filter(|line| line.starts_with(r#"{"reason":"#)) {
+        let message: Value = serde_json::from_str(line)?;
         let mut files =
             message["filenames"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let library = files.find(|file| file.ends_with(".so") || file.ends_with(".dll"));

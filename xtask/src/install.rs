@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Result, ensure};
 
+use crate::built::build;
 use crate::command::{PINNED, is_pinned_rust, is_root, run, succeeds};
 use crate::needs::{self, Need, PIP, Source};
 
@@ -24,18 +25,27 @@ pub struct Limits {
 
 pub static LIMITS: OnceLock<Limits> = OnceLock::new();
 
+/// A `streamexec-llm` that is built already, with which to fetch models.
+pub static FETCHER: OnceLock<PathBuf> = OnceLock::new();
+
+/// Nothing is tried twice, so a refused `sudo` does not ask again.
+fn is_first_try(need: &Need) -> bool {
+    static TRIED: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    TRIED.lock().is_ok_and(|mut tried| tried.insert(need.name))
+}
+
 /// Installs what is absent, and returns what still is. Standard output stays untouched.
 pub fn install(needs: &[Need]) -> Vec<Need> {
     let Limits { no_sudo, no_install } = LIMITS.get().copied().unwrap_or_default();
     let mut absent = Vec::from_iter(needs.iter().copied().filter(|need| !(need.is_present)()));
-    if no_install || absent.is_empty() {
-        return absent;
-    }
     let from_pypi = |need: &Need| matches!(need.source, Source::Wheels(_) | Source::Python(..));
     let pip = Some(PIP).filter(|pip| absent.iter().any(from_pypi) && !(pip.is_present)());
-    let all = Vec::from_iter(pip.iter().chain(&absent));
-    eprintln!("Missing:");
-    all.iter().for_each(|need| eprintln!("  {}, for {}", need.name, need.suites));
+    let all = Vec::from_iter(pip.iter().chain(&absent).filter(|need| is_first_try(need)));
+    if no_install || all.is_empty() {
+        return absent;
+    }
+    let listed = all.iter().map(|need| format!("\n  {}, for {}", need.name, need.suites));
+    eprintln!("Missing:{}", String::from_iter(listed));
 
     let packages = Vec::from_iter(all.iter().filter_map(|need| match need.source {
         Source::Apt(packages) => Some(packages),
@@ -44,8 +54,7 @@ pub fn install(needs: &[Need]) -> Vec<Need> {
     if !packages.is_empty() {
         system_packages(&packages, no_sudo);
     }
-    // Several may share what is installed once.
-    for need in absent.iter().filter(|need| !(need.is_present)()) {
+    for need in all.into_iter().filter(|need| !from_pypi(need) || (PIP.is_present)()) {
         if let Err(error) = for_this_user(need.source) {
             eprintln!("could not install {}: {error:#}", need.name);
         }
@@ -68,22 +77,30 @@ fn for_this_user(source: Source) -> Result<()> {
         Source::Apt(_) | Source::Nowhere => Ok(()),
         Source::Rustup(component) => rustup(&format!("component add {component}")),
         Source::RustTarget(target) => rustup(&format!("target add {target}")),
-        Source::PinnedRust if is_pinned_rust() => rustup("component add rustfmt clippy"),
-        Source::PinnedRust => rustup(&format!(
-            "toolchain install {PINNED} --no-self-update --profile minimal --component rustfmt,clippy"
-        )),
+        Source::PinnedRust => {
+            rustup(&format!("toolchain install {PINNED} --no-self-update --profile minimal"))
+        }
+        Source::PinnedLints if is_pinned_rust() => rustup("component add rustfmt clippy"),
+        Source::PinnedLints => {
+            rustup(&format!("component add --toolchain {PINNED} rustfmt clippy"))
+        }
         Source::Conda(folder, packages) => conda(packages, &needs::conda_folder(folder)),
         Source::Wheels(wheels) => wheels.iter().try_for_each(|(major, wheel)| {
             pip(&format!("--no-deps {wheel}"), &needs::nvrtc_folder(major))
         }),
         Source::Python(folder, packages) => pip(packages, &needs::python_folder(folder)),
         Source::Model(name) => {
-            let mut fetch = Command::new(crate::test::build()?.file("streamexec-llm")?);
+            let mut fetch = match FETCHER.get() {
+                Some(program) => Command::new(program),
+                None => {
+                    Command::new(build("--release --bin streamexec-llm")?.file("streamexec-llm")?)
+                }
+            };
             fetch.args(["--device", "host", "--model", name, "--raw", "--tokens", "0", "Fetched"]);
             fetch.env("HF_HUB_CACHE", needs::models_folder());
             run(fetch.env("STREAMEXEC_CACHE_DIR", needs::cache_folder()).stdout(std::io::stderr()))
         }
-        Source::Built(build) => build(),
+        Source::Built(make) => make(),
     }
 }
 

@@ -25,8 +25,10 @@ pub enum Source {
     Apt(&'static str),
     /// A component of the Rust in use.
     Rustup(&'static str),
-    /// The Rust that the lints are pinned to, with rustfmt and clippy.
+    /// The Rust that the lints are pinned to.
     PinnedRust,
+    /// Its rustfmt and clippy.
+    PinnedLints,
     /// The standard library for another system.
     RustTarget(&'static str),
     /// Packages of conda-forge with all that they need, into a `conda_folder`.
@@ -51,14 +53,21 @@ pub const CLIPPY: Need = Need {
 
 /// Each release has other lints, and its rustdoc writes another format.
 pub const PINNED_RUST: Need = Need {
-    name: concat!("Rust ", env!("CARGO_PKG_RUST_VERSION"), " with rustfmt and clippy"),
+    name: concat!("Rust ", env!("CARGO_PKG_RUST_VERSION")),
     suites: "the lints and the check of the public API",
+    is_present: || succeeds(&mut pinned_cargo("--version")),
+    source: Source::PinnedRust,
+};
+
+pub const RUST_LINTS: Need = Need {
+    name: concat!("rustfmt and clippy of Rust ", env!("CARGO_PKG_RUST_VERSION")),
+    suites: "the lints",
     is_present: || {
         ["fmt", "clippy"]
             .iter()
             .all(|tool| succeeds(&mut pinned_cargo(&format!("{tool} --version"))))
     },
-    source: Source::PinnedRust,
+    source: Source::PinnedLints,
 };
 
 pub const RUST_SOURCE: Need = Need {
@@ -297,6 +306,10 @@ fn has_headers(compiler: &str, headers: &[&str]) -> bool {
 }
 
 pub fn has_library(name: &str) -> bool {
-    let libraries = Command::new("/sbin/ldconfig").arg("-p").output();
-    libraries.is_ok_and(|listed| String::from_utf8_lossy(&listed.stdout).contains(name))
+    // Only root has it on the path on Debian.
+    let mut listings =
+        ["ldconfig", "/sbin/ldconfig"].into_iter().map(|it| Command::new(it).arg("-p").output());
+    listings
+        .find_map(Result::ok)
+        .is_some_and(|listed| String::from_utf8_lossy(&listed.stdout).contains(name))
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::built::{Built, build};
-use crate::command::{empty_folder, root, run};
+use crate::command::{empty_folder, is_thorough, root, run};
 use crate::install::require;
 use crate::needs::{self, COMPILER, NVRTC, Need, OCLGRIND, PIP, POCL, POCL_ICD, Source};
 
@@ -108,7 +108,8 @@ fn pytest(tests: impl Fn(&str) -> Result<Command>) -> Result<Command> {
 pub fn test_sample(built: &Built) -> Result<()> {
     let tests = tests_on(built.file("streamexec_onnx")?, built)?;
     run(&mut pytest(&tests)?)?;
-    run(&mut tests("nodes.py host --every 10 --least 100")?)?;
+    let sample = if is_thorough() { "--every 5 --least 200" } else { "--every 10 --least 100" };
+    run(&mut tests(&format!("nodes.py host {sample}"))?)?;
     run(tests("nodes.py opencl --every 40 --least 20")?.env("OCL_ICD_VENDORS", POCL_ICD))
 }
 

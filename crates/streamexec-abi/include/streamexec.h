@@ -53,7 +53,7 @@
 // The major version. It changes only if a library built for an earlier one would not work.
 #define SX_VERSION 1
 
-// `len` bytes at `value`: a scalar or a struct.
+// `len` bytes at `value`: a scalar or a struct. They need not be aligned, so use memcpy.
 #define SX_ARGUMENT_VALUE 0
 
 // A buffer that the kernel only reads.
@@ -293,7 +293,7 @@ typedef struct sx_device {
   uint64_t max_allocation;
   // Of every allocation: a power of two, and 64 by default.
   size_t alignment;
-  // The most that a group's threads can share.
+  // The most that a group's threads can share. 0 means none.
   size_t max_shared_bytes;
   // One of SX_KIND_*.
   uint32_t kind;
@@ -448,9 +448,12 @@ typedef struct sx_record {
 // Gives one line to replace a portable kernel's head, up to and including its opening brace.
 //
 // It gets two lists: each parameter as C with its name, such as `sx_f32 a` or
-// `GLOBAL const sx_f32 * x`, and the names alone. A pointer always has GLOBAL. The line may take the
+// `GLOBAL const sx_f32 * x`, and the names alone. A pointer always has GLOBAL. In version 2 of the
+// dialect, a `restrict` one comes as `SX_RESTRICT(GLOBAL const sx_f32 *) x`, whose macro the
+// dialect defines. So use each text whole, as a declaration. The line may take the
 // arguments in any way, but has to open a function's body in which each of those parameters is
-// declared, and `char sx_scope` too. The runtime copies it at once, so one buffer can serve each call.
+// declared, and `char sx_scope` too, by whose size the dialect knows that it is in a kernel.
+// The runtime copies it at once, so one buffer can serve each call.
 typedef const char *(*sx_head)(void *context,
                                const char *kernel,
                                const char *const *parameters,
@@ -490,7 +493,8 @@ typedef struct sx_source {
   //   In C they are `static const` and `static inline`.
   //
   // The group:
-  // - GROUP_X to GROUP_Z are its index, and GROUPS_X to GROUPS_Z the grid's size, as sx_i64.
+  // - GROUP_X to GROUP_Z are its index, and GROUPS_X to GROUPS_Z the grid's size, as sx_i64. Only a
+  //   kernel's own body uses them, so they may name a hidden parameter that your head adds.
   // - SX_MEMBER is this thread's index, from 0, and SX_MEMBERS the number of them, which is what
   //   sx_kernel_info reports as `members[0]`. With one member they are 0 and 1.
   // - SX_BARRIER() is an expression that waits for all members, and makes their writes to buffers
@@ -662,18 +666,22 @@ typedef struct sx_backend {
   const struct sx_error *(*elapsed)(struct sx_event *earlier,
                                     struct sx_event *later,
                                     uint64_t *nanoseconds);
-  // Compiles or loads source of a format that the device declares.
+  // Compiles or loads source of a format that the device declares. A device that declares one needs
+  // this, `kernel` and `launch`. The runtime caches no code for a library.
   const struct sx_error *(*load)(struct sx_executor *executor,
                                  const struct sx_source *source,
                                  struct sx_module **loaded);
   void (*destroy_module)(struct sx_module *loaded);
-  // The list of its kernels, which is valid as long as the module.
+  // The list of its kernels, which is valid as long as the module. Without this, those that portable
+  // source declares are listed, even any that an `#if` left out. To be exact, note the names that
+  // your sx_head is given, and keep those that the compiler made.
   const char *const *(*kernel_names)(struct sx_module *loaded);
   // Calls `give`, on this thread, if the module has compiled code that `load` would take.
   const struct sx_error *(*binary)(struct sx_module *loaded,
                                    void (*give)(void *context, const struct sx_source *source),
                                    void *context);
-  // The kernel of this name. `info` may be left NULL, and is valid as long as the kernel.
+  // The kernel of this name. The runtime itself refuses a name that is not listed. For one that you
+  // lack all the same, give SX_ERROR_INVALID_ARGUMENT. `info` may be left NULL, and is valid as long as the kernel.
   const struct sx_error *(*kernel)(struct sx_module *loaded,
                                    const char *name,
                                    struct sx_kernel **kernel,

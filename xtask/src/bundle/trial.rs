@@ -38,20 +38,25 @@ impl Trial {
         let mut script = Command::new("bash");
         script.arg(self.bundle.join("run.sh")).args(steps.iter().flat_map(|it| ["--step", it]));
         script.arg("the report.txt").current_dir(&self.machine).env_clear();
-        script.stdout(Stdio::null()).stderr(Stdio::null());
+        let said = self.machine.join("said.txt");
+        script.stdout(Stdio::null()).stderr(fs::File::create(&said)?);
         script.env("PATH", std::env::join_paths(path)?).env("LD_LIBRARY_PATH", &self.machine);
         script.env("PYTHONPATH", nvrtc_folder("13")).env("TINY", "1").env("ROWS", "cuda");
         script.env("CUDA_VISIBLE_DEVICES", "0").env("OPENCL_DRIVER", "libnone.so");
         // The limits are for a release build on a GPU, not for a debug build on an interpreter.
         script.env("TIME_FACTOR", "4").env("STAND_IN_NCCL_FOLDER", &self.machine);
-        // `tests/cuda` has just run the same tests on the same stand-in.
+        // `tests/cuda` runs the same tests on the same stand-in.
         script.envs((!is_thorough()).then_some(("BRIEF", "1")));
         let status = script.envs(variables.iter().copied()).status()?;
 
-        let report = fs::read_to_string(self.machine.join("the report.txt"))?;
+        let file = self.machine.join("the report.txt");
+        let said = fs::read_to_string(said).unwrap_or_default();
+        let report =
+            fs::read_to_string(&file).with_context(|| format!("run.sh wrote no report: {said}"))?;
+        fs::remove_file(file)?;
         // Its first lines have each step's outcome.
         announce(report.split("\n\n").next().unwrap_or_default());
-        ensure!(status.success() == passes, "run.sh ended with {status}:\n{report}");
+        ensure!(status.success() == passes, "run.sh ended with {status}:\n{report}{said}");
         texts.iter().try_fold(&*report, |rest, text| {
             let (_, rest) = rest
                 .split_once(text)

@@ -4,21 +4,22 @@ mod lints;
 mod programs;
 mod quick;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 pub use self::quick::quick;
 use crate::built::{self, Built};
 use crate::command::{announce, apart, cargo, run, unstable_rustdoc, workspace};
-use crate::install::install;
+use crate::install::{FETCHER, install};
 use crate::needs::{
     self, CLANG, CLBLAST, COMPILER, CPP, DISTILGPT2, MPI, NUMPY, NVRTC, Need, OCLGRIND,
-    PINNED_RUST, PIP, POCL, PYTHON_LINTS, SMOLLM2,
+    PINNED_RUST, PIP, POCL, PYTHON_LINTS, RUST_LINTS, SMOLLM2,
 };
 use crate::summary::{Job, Summary};
 use crate::{api, bundle, onnx, stress};
 
 /// What decides how everything is built, or may need `sudo`.
-const FIRST: [Need; 9] = [PINNED_RUST, COMPILER, CPP, CLANG, POCL, OCLGRIND, CLBLAST, MPI, PIP];
+const FIRST: [Need; 10] =
+    [PINNED_RUST, RUST_LINTS, COMPILER, CPP, CLANG, POCL, OCLGRIND, CLBLAST, MPI, PIP];
 
 /// These arrive during the build.
 const DOWNLOADS: [Need; 7] =
@@ -29,9 +30,11 @@ const MODELS: [Need; 2] = [DISTILGPT2, SMOLLM2];
 
 /// Builds all that any test runs, at once. A build with other packages, features or variables would
 /// compile much of it again, so the tests' programs are then run without Cargo.
-pub fn build() -> Result<Built> {
+fn build() -> Result<Built> {
     let targets = "--lib --bins --tests --examples --bench streamexec-bench";
-    built::build(&format!("{} {targets}", workspace((MPI.is_present)())))
+    let built = built::build(&format!("{} {targets}", workspace((MPI.is_present)())))?;
+    ensure!(built.tests.iter().any(|it| it.target == "suite"), "Cargo has named no test program");
+    Ok(built)
 }
 
 /// The summary so far, and what could not be installed.
@@ -75,14 +78,15 @@ pub fn all() -> Result<()> {
     let packages = workspace(all.lacks(&[MPI]).is_empty());
     let (built, missing) = std::thread::scope(|scope| {
         let downloads = scope.spawn(|| install(&DOWNLOADS));
-        all.step("rustfmt", &[PINNED_RUST], lints::rustfmt);
-        all.step("clippy", &[PINNED_RUST, COMPILER], || lints::clippy(packages));
+        all.step("rustfmt", &[RUST_LINTS], lints::rustfmt);
+        all.step("clippy", &[RUST_LINTS, COMPILER], || lints::clippy(packages));
         all.step("the public API and its docs", &[PINNED_RUST, COMPILER], || api::compare(false));
         (all.step("build", &[COMPILER], build), downloads.join().unwrap_or(DOWNLOADS.into()))
     });
     all.missing.extend(missing);
     all.step("ruff and mypy", &[PYTHON_LINTS], lints::python);
     if let Some(built) = built {
+        FETCHER.get_or_init(|| built.files["streamexec-llm"].clone());
         all.missing.extend(install(&MODELS));
         // A cache from an earlier run would hide a compiler that no longer works.
         _ = std::fs::remove_dir_all(needs::cache_folder().join("modules"));

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::Run;
 use crate::built::{Built, TestProgram};
-use crate::command::run_all;
+use crate::command::{is_thorough, run_all};
 use crate::needs::{
     self, CLANG, CLBLAST, CPP, DISTILGPT2, MPI, NUMPY, NVRTC, Need, OCLGRIND, POCL, POCL_ICD,
     SMOLLM2,
@@ -26,11 +26,17 @@ const BY_NAME: [(Need, &str); 9] = [
     (onnx::HEADERS, "onnxruntimes_header"),
 ];
 
+/// These spend minutes in PoCL's compiler, on what other tests check on the host and with fewer shapes on PoCL.
+const ONLY_IF_THOROUGH: [&str; 2] =
+    ["clblast::products_match", "every_shape_matches_a_plain_model_on_opencl"];
+
 /// Keeps the user's own settings and GPU out of a test, so that `auto` means the host.
 pub fn isolate(test: &mut Command) -> &mut Command {
     test.env("STREAMEXEC_CACHE_DIR", needs::cache_folder()).env("CUDA_VISIBLE_DEVICES", "");
     // The first OpenCL device is then PoCL's, whatever else is installed.
     test.env("OCL_ICD_VENDORS", POCL_ICD);
+    // As in our other builds, with which those that tests make share their results.
+    test.env("CARGO_INCREMENTAL", "0");
     let settings = ["STREAMEXEC_DEVICE", "STREAMEXEC_PLUGIN_PATH", "STREAMEXEC_TEST_GPU"];
     settings.into_iter().fold(test, Command::env_remove)
 }
@@ -53,7 +59,9 @@ pub fn jobs(all: &Run, built: &Built) -> Vec<Job<'static>> {
     all.has(MPI.suites, &[MPI, POCL]);
     let lacking =
         BY_NAME.iter().filter(|(need, word)| !all.has(&format!("tests named *{word}*"), &[*need]));
-    let skipped = Vec::from_iter(lacking.flat_map(|(_, word)| ["--skip", word]));
+    let long = ONLY_IF_THOROUGH.iter().filter(|_| !is_thorough());
+    let skipped = lacking.map(|(_, word)| word).chain(long);
+    let skipped = Vec::from_iter(skipped.flat_map(|word| ["--skip", word]));
 
     let test = |program: &TestProgram| {
         let mut test = Command::new(&program.file);

@@ -8,7 +8,7 @@ use super::lints;
 use super::programs::{by_step, isolate};
 use crate::built::built_by;
 use crate::command::{announce, cargo};
-use crate::needs::PINNED_RUST;
+use crate::needs::RUST_LINTS;
 use crate::summary::Summary;
 
 const PACKAGES: [&str; 6] = ["core", "host", "sim", "machine", "abi", "tests"];
@@ -21,9 +21,9 @@ const LEFT_OUT: &str = "dialect:: dnn:: fft:: llm:: plugins:: plugins_at_random:
 
 pub fn quick() -> Result<()> {
     let summary = Summary::default();
-    match (PINNED_RUST.is_present)() {
+    match (RUST_LINTS.is_present)() {
         true => _ = summary.step("rustfmt", lints::rustfmt),
-        false => summary.skip("rustfmt", &[PINNED_RUST]),
+        false => summary.skip("rustfmt", &[RUST_LINTS]),
     }
     let packages = PACKAGES.map(|name| format!("--package streamexec-{name}")).join(" ");
     let words = format!("build --profile quick --tests {packages}");

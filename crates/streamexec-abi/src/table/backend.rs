@@ -201,7 +201,8 @@ pub struct sx_backend {
         ) -> *const sx_error,
     >,
 
-    /// Compiles or loads source of a format that the device declares.
+    /// Compiles or loads source of a format that the device declares. A device that declares one needs
+    /// this, `kernel` and `launch`. The runtime caches no code for a library.
     pub load: Option<
         unsafe extern "C" fn(
             executor: *mut sx_executor,
@@ -210,7 +211,9 @@ pub struct sx_backend {
         ) -> *const sx_error,
     >,
     pub destroy_module: Option<unsafe extern "C" fn(loaded: *mut sx_module)>,
-    /// The list of its kernels, which is valid as long as the module.
+    /// The list of its kernels, which is valid as long as the module. Without this, those that portable
+    /// source declares are listed, even any that an `#if` left out. To be exact, note the names that
+    /// your sx_head is given, and keep those that the compiler made.
     pub kernel_names: Option<unsafe extern "C" fn(loaded: *mut sx_module) -> *const *const c_char>,
     /// Calls `give`, on this thread, if the module has compiled code that `load` would take.
     pub binary: Option<
@@ -220,7 +223,8 @@ pub struct sx_backend {
             context: *mut c_void,
         ) -> *const sx_error,
     >,
-    /// The kernel of this name. `info` may be left NULL, and is valid as long as the kernel.
+    /// The kernel of this name. The runtime itself refuses a name that is not listed. For one that you
+    /// lack all the same, give SX_ERROR_INVALID_ARGUMENT. `info` may be left NULL, and is valid as long as the kernel.
     pub kernel: Option<
         unsafe extern "C" fn(
             loaded: *mut sx_module,

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use super::{sx_kernel, sx_memory, sx_monitor};
 
-/// `len` bytes at `value`: a scalar or a struct.
+/// `len` bytes at `value`: a scalar or a struct. They need not be aligned, so use memcpy.
 pub const SX_ARGUMENT_VALUE: u64 = 0;
 /// A buffer that the kernel only reads.
 pub const SX_ARGUMENT_READ: u64 = 1;

@@ -85,7 +85,7 @@ pub struct sx_device {
     pub max_allocation: u64,
     /// Of every allocation: a power of two, and 64 by default.
     pub alignment: usize,
-    /// The most that a group's threads can share.
+    /// The most that a group's threads can share. 0 means none.
     pub max_shared_bytes: usize,
     /// One of SX_KIND_*.
     pub kind: u32,

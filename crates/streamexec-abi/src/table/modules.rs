@@ -30,9 +30,12 @@ pub const SX_F64: u32 = 12;
 /// Gives one line to replace a portable kernel's head, up to and including its opening brace.
 ///
 /// It gets two lists: each parameter as C with its name, such as `sx_f32 a` or
-/// `GLOBAL const sx_f32 * x`, and the names alone. A pointer always has GLOBAL. The line may take the
+/// `GLOBAL const sx_f32 * x`, and the names alone. A pointer always has GLOBAL. In version 2 of the
+/// dialect, a `restrict` one comes as `SX_RESTRICT(GLOBAL const sx_f32 *) x`, whose macro the
+/// dialect defines. So use each text whole, as a declaration. The line may take the
 /// arguments in any way, but has to open a function's body in which each of those parameters is
-/// declared, and `char sx_scope` too. The runtime copies it at once, so one buffer can serve each call.
+/// declared, and `char sx_scope` too, by whose size the dialect knows that it is in a kernel.
+/// The runtime copies it at once, so one buffer can serve each call.
 pub type sx_head = Option<
     unsafe extern "C" fn(
         context: *mut c_void,
@@ -78,7 +81,8 @@ pub struct sx_source {
     ///   In C they are `static const` and `static inline`.
     ///
     /// The group:
-    /// - GROUP_X to GROUP_Z are its index, and GROUPS_X to GROUPS_Z the grid's size, as sx_i64.
+    /// - GROUP_X to GROUP_Z are its index, and GROUPS_X to GROUPS_Z the grid's size, as sx_i64. Only a
+    ///   kernel's own body uses them, so they may name a hidden parameter that your head adds.
     /// - SX_MEMBER is this thread's index, from 0, and SX_MEMBERS the number of them, which is what
     ///   sx_kernel_info reports as `members[0]`. With one member they are 0 and 1.
     /// - SX_BARRIER() is an expression that waits for all members, and makes their writes to buffers

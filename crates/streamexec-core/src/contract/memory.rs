@@ -76,6 +76,12 @@ impl HeapMemory {
     ///
     /// # Errors
     /// The heap has no room.
+    ///
+    /// ```
+    /// let memory = streamexec::backend::HeapMemory::zeroed(100, 256)?;
+    /// assert_eq!(memory.as_ptr().addr() % 256, 0);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn zeroed(bytes: usize, alignment: usize) -> Result<Self> {
         let full = || Error::new(ErrorKind::OutOfMemory, "the system has no more memory to give");
         let alignment = alignment.max(64).checked_next_power_of_two().ok_or_else(full)?;

@@ -102,6 +102,15 @@ impl Monitor {
     }
 
     /// Reports that a command failed. Do so before any event behind that command completes.
+    ///
+    /// ```
+    /// use streamexec::{Error, ErrorKind, backend::Monitor};
+    ///
+    /// let monitor = Monitor::new("npu".into(), 0);
+    /// assert!(monitor.admits(1));
+    /// monitor.fail(1, Error::new(ErrorKind::Failed, "a stray access"));
+    /// assert!(!monitor.admits(2));
+    /// ```
     #[cold]
     pub fn fail(&self, sequence: u64, error: Error) {
         if let Some(relay) = &self.0.relay {

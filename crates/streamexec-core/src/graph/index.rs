@@ -49,7 +49,9 @@ impl Index {
         {
             Err(invalid!("a command uses the recorded buffer together with bytes beside it"))
         } else if found.is_empty() {
-            Err(invalid!("the graph was not recorded with that buffer"))
+            Err(invalid!("the graph was not recorded with that buffer").with_fix(
+                "name the buffer that was recorded, even after another was bound in its place",
+            ))
         } else {
             Ok(found)
         }

@@ -14,6 +14,13 @@ pub struct PlatformId(u64);
 impl PlatformId {
     /// The id that a platform of this name has, unless it chose another: the 64-bit FNV-1a hash of
     /// the name in lower case.
+    ///
+    /// ```
+    /// use streamexec::{Manager, PlatformId};
+    ///
+    /// assert_eq!(Manager::global().platform("host")?.id(), PlatformId::of("host"));
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub const fn of(name: &str) -> Self {
         let (mut hash, mut rest) = (0xcbf2_9ce4_8422_2325_u64, name.as_bytes());
         while let [first, tail @ ..] = rest {
@@ -90,6 +97,13 @@ impl Registration {
     }
 
     /// The same backend under another name, with that name's id and no aliases.
+    ///
+    /// ```
+    /// let manager = streamexec::Manager::new();
+    /// manager.register(streamexec::host::registration().renamed("second-host"))?;
+    /// assert_eq!(manager.platform("second-host")?.name(), "second-host");
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn renamed(self, name: &str) -> Self {
         Self { name: name.to_owned().into(), id: PlatformId::of(name), aliases: &[], ..self }
     }

@@ -86,6 +86,15 @@ impl PortableBinary {
     ///
     /// # Errors
     /// The bytes are damaged or another backend's, or the source asks for what only a compiler can do.
+    ///
+    /// ```
+    /// use streamexec::backend::PortableBinary;
+    ///
+    /// let stored = PortableBinary::new("npu", "v2".into(), 64, Vec::new(), vec![1, 2]).to_source();
+    /// assert_eq!(PortableBinary::read(&stored, "npu")?.code, [1, 2]);
+    /// assert!(PortableBinary::read(&stored, "cuda").is_err());
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn read(source: &Source, backend: &str) -> Result<Self> {
         let refused = |cause: String| {
             Error::new(ErrorKind::Compile, cause)

@@ -19,6 +19,13 @@ impl Format {
     pub const PORTABLE_BINARY: Self = Self::new("portable-binary");
 
     /// A format with a fixed name, such as `opencl-c`.
+    ///
+    /// ```
+    /// use streamexec::{Format, Source};
+    ///
+    /// const SPIR_V: Format = Format::new("spir-v");
+    /// assert_eq!(Source::binary(SPIR_V, [3, 2, 35, 7]).format().name(), "spir-v");
+    /// ```
     pub const fn new(name: &'static str) -> Self {
         Self { name: Cow::Borrowed(name), of_objects: false }
     }

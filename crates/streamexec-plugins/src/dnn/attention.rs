@@ -179,7 +179,7 @@ impl Attention {
         let mut mask_span = |kind, lengths: [usize; 3]| {
             if lengths.iter().zip(of_queries).any(|(own, all)| ![1, all].contains(own)) {
                 return Err(invalid(format_args!(
-                    "the mask's shape is {lengths:?}, where each must be 1 or as in {of_queries:?}"
+                    "the mask's shape is {lengths:?}, where each must be 1 or as in [batch, heads, queries], which is {of_queries:?}"
                 )));
             }
             let rows = Rows::new(lengths, keys, None);

@@ -59,7 +59,7 @@ impl Builder {
         Ok(spawn(work))
     }
 
-    /// A real thread. The product has one only to ask the system about it.
+    /// A real thread. The product's scoped threads share nothing with its others.
     pub fn spawn_scoped<'a, T: Send + 'a>(
         self,
         scope: &'a Scope<'a, '_>,

@@ -27,6 +27,7 @@ mod words;
 
 use std::cell::Cell;
 use std::collections::HashSet;
+use std::{panic, thread};
 
 use self::preprocess::{Guesses, preprocess};
 use self::words::lines;
@@ -36,6 +37,8 @@ use super::version::Version;
 
 /// Of brackets, operators, statements and macros' arguments.
 const MAX_DEPTH: usize = 256;
+/// Unoptimised, recursion to that depth takes more than the 2 MiB that a Rust thread has.
+const STACK_BYTES: usize = 32 << 20;
 /// Each condition that only the backend can decide doubles the work.
 const MAX_GUESSES: u32 = 4;
 const STEPS_PER_BYTE: usize = 64;
@@ -82,8 +85,15 @@ pub(super) struct Analysis {
 
 impl Analysis {
     pub fn of(source: &Source, text: &str, version: Version) -> Self {
-        Self::of_every_branch(source, text, version)
-            .unwrap_or(Self { is_partial: true, ..Self::default() })
+        let analyse = || Self::of_every_branch(source, text, version);
+        // The caller's stack may be too small for the deepest source.
+        let found = thread::scope(|scope| {
+            match thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, analyse) {
+                Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
+                Err(_) => analyse(),
+            }
+        });
+        found.unwrap_or(Self { is_partial: true, ..Self::default() })
     }
 
     fn of_every_branch(source: &Source, text: &str, version: Version) -> Option<Self> {

@@ -181,6 +181,13 @@ fn source_that_is_not_understood_runs_in_order() {
     }
 }
 
+#[test]
+fn deep_source_needs_little_of_the_callers_stack() {
+    let deep = || analyse("", &format!("x[0] = {}1;", "(".repeat(1000))).needs_all_in_order();
+    let thread = std::thread::Builder::new().stack_size(64 << 10).spawn(deep);
+    assert!(thread.unwrap().join().unwrap());
+}
+
 const SECOND: &str = "#define STREAMEXEC_DIALECT 2
     typedef f32x8 floats;
     HELPER floats twice(floats v, float by) { return v * by; }
