@@ -2,7 +2,7 @@
 
 use crate::row::{Goal, Row, Unit};
 
-const WIDTH: usize = 1000;
+const WIDTH: usize = 1080;
 const ROW_HEIGHT: usize = 17;
 const TOP: usize = 64;
 /// Where the axis starts and ends, in pixels and as ratios. It is logarithmic.
