@@ -26,9 +26,13 @@ const BY_NAME: [(Need, &str); 9] = [
     (onnx::HEADERS, "onnxruntimes_header"),
 ];
 
-/// These spend minutes in PoCL's compiler, on what other tests check on the host and with fewer shapes on PoCL.
-const ONLY_IF_THOROUGH: [&str; 2] =
-    ["clblast::products_match", "every_shape_matches_a_plain_model_on_opencl"];
+/// These spend long in a kernel compiler, on what other tests check with other shapes or sizes of group.
+const ONLY_IF_THOROUGH: [&str; 4] = [
+    "clblast::products_match",
+    "every_shape_matches_a_plain_model_on_opencl",
+    "random_kernels_are_right_with_one_member",
+    "random_kernels_are_right_with_two_warps",
+];
 
 /// Keeps the user's own settings and GPU out of a test, so that `auto` means the host.
 pub fn isolate(test: &mut Command) -> &mut Command {
