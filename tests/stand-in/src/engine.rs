@@ -44,7 +44,8 @@ fn next(state: &mut State, device: usize) -> Option<(Handle, Work)> {
             match &stream.work[0] {
                 // A device that has faulted does no more, and a wait for it ends with nothing said.
                 Work::Wait(mark)
-                    if mark.reached.get().is_none() && !has_faulted(state, mark.stream) =>
+                    if !state.has_reached(mark.stream, mark.place)
+                        && !has_faulted(state, mark.stream) =>
                 {
                     let is_new = state.streams.get(&mark.stream).filter(|s| s.wanted < mark.place);
                     needed.extend(is_new.map(|_| (mark.stream, mark.place)));
@@ -96,7 +97,7 @@ fn perform(work: Work, device: usize) -> Result<(), u32> {
             reached.then(|| block.clone())
         })?,
         Work::Library { run, _arguments } => run(),
-        Work::Record(mark) => _ = mark.reached.set(Instant::now()),
+        Work::Record(mark) => _ = mark.time.set(Instant::now()),
         Work::Resident(_) | Work::Wait(_) => {}
     }
     Ok(())

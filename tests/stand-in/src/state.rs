@@ -127,7 +127,8 @@ pub struct Resident {
 pub struct Mark {
     pub stream: Handle,
     pub place: u64,
-    pub reached: Arc<OnceLock<Instant>>,
+    /// It is set a moment before [`State::has_reached`] holds, so it does not tell completion.
+    pub time: Arc<OnceLock<Instant>>,
 }
 
 #[derive(Default)]
@@ -282,12 +283,18 @@ impl State {
         block.find(address, 1).map(|_| block)
     }
 
+    /// Whether a stream's work has finished up to a place. Queries, waits and timing all ask this,
+    /// so that none of them sees an event complete before another does.
+    pub fn has_reached(&self, handle: Handle, place: u64) -> bool {
+        self.streams.get(&handle).is_none_or(|stream| stream.done >= place)
+    }
+
     /// Lets a stream run up to a place, and says whether it has got there.
     pub fn want(&mut self, handle: Handle, place: u64) -> bool {
-        let Some(stream) = self.streams.get_mut(&handle).filter(|s| s.done < place) else {
+        if self.has_reached(handle, place) {
             return true;
-        };
-        if stream.wanted < place {
+        }
+        if let Some(stream) = self.streams.get_mut(&handle).filter(|it| it.wanted < place) {
             stream.wanted = place;
             self.wanted.insert(handle);
             CHANGED.notify_all();

@@ -15,9 +15,10 @@ fn event(state: &mut State, handle: Handle) -> Outcome<&mut Event> {
 fn elapsed(state: &mut State, milliseconds: &Out<f32>, start: Handle, end: Handle) -> Outcome {
     let mut time = |handle| -> Outcome<_> {
         let event = event(state, handle)?;
-        let mark = event.mark.as_ref().filter(|_| event.flags & DISABLE_TIMING == 0);
+        let mark = event.mark.clone().filter(|_| event.flags & DISABLE_TIMING == 0);
         let mark = mark.ok_or(broken(INVALID_HANDLE, "both events must be timed and recorded"))?;
-        Ok(*mark.reached.get().ok_or(NOT_READY)?)
+        unless(state.has_reached(mark.stream, mark.place), NOT_READY)?;
+        Ok(*mark.time.get().ok_or(NOT_READY)?)
     };
     let (start, end) = (time(start)?, time(end)?);
     milliseconds.put(((end - start).as_secs_f32() - (start - end).as_secs_f32()) * 1e3)
@@ -39,7 +40,7 @@ entry_points! {
 
     fn cuEventRecord(state, handle: Handle, stream: Handle) {
         let place = state.stream(stream)?.queued + 1;
-        let mark = Mark { stream, place, reached: Default::default() };
+        let mark = Mark { stream, place, time: Default::default() };
         event(state, handle)?.mark = Some(mark.clone());
         state.queue(stream, Work::Record(mark)).map(drop)
     }
