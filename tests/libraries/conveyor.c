@@ -22,7 +22,7 @@
 #define WIDE_TYPES 0
 #endif
 
-enum { MEMORY = 1 << 30, MOST_ARGUMENTS = 64, MOST_KERNELS = 16 };
+enum { MEMORY = 1 << 30, MAX_ARGUMENTS = 64, MAX_KERNELS = 16 };
 
 // One lock guards every queue and counter.
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -186,7 +186,7 @@ typedef struct task {
     size_t width, rows, from_pitch, to_pitch;
     entry *code;
     uint32_t groups[3];
-    uint64_t data[MOST_ARGUMENTS];
+    uint64_t data[MAX_ARGUMENTS];
     sx_event *event;
     struct task *next;
 } task;
@@ -377,13 +377,13 @@ static const char prelude[] =
     "fminf(float, float), fmaxf(float, float), fmaf(float, float, float);\n"
     "#define rsqrtf(x) (1.0f / sqrtf(x))\n";
 
-struct sx_module { void *library; char *names[MOST_KERNELS + 1]; size_t count; char line[16384]; };
+struct sx_module { void *library; char *names[MAX_KERNELS + 1]; size_t count; char line[16384]; };
 
 static const char *head(void *context, const char *kernel, const char *const *parameters,
                         const char *const *names) {
     sx_module *module = context;
     FILE *line = fmemopen(module->line, sizeof module->line, "w");
-    if (module->count < MOST_KERNELS) module->names[module->count++] = strdup(kernel);
+    if (module->count < MAX_KERNELS) module->names[module->count++] = strdup(kernel);
     fprintf(line, "void entry_%s(const sx_i64 *sx_at, const sx_u64 *sx_data) { char sx_scope;", kernel);
     for (int at = 0; names[at]; at++)
         fprintf(line, "%s; __builtin_memcpy(&%s, sx_data + %d, sizeof %s);", parameters[at],

@@ -10,7 +10,7 @@ use crate::install::require;
 use crate::needs::{Need, Source, has_target};
 
 const ALONE: &str = "--package streamexec --no-default-features --features=";
-const MOST_CRATES: usize = 45;
+const MAX_CRATES: usize = 45;
 const TARGETS: [&str; 4] = [
     "aarch64-unknown-linux-gnu",
     "i686-unknown-linux-gnu",
@@ -34,7 +34,7 @@ pub fn each_feature() -> Result<()> {
     let tree = output(&mut cargo(&format!("tree {ALONE}host --edges no-dev --prefix none")))?;
     let crates = BTreeSet::from_iter(tree.lines().map(|line| line.trim_end_matches(" (*)"))).len();
     eprintln!("with only the host, a user builds {crates} crates");
-    ensure!(crates <= MOST_CRATES, "that is more than {MOST_CRATES}");
+    ensure!(crates <= MAX_CRATES, "that is more than {MAX_CRATES}");
     Ok(())
 }
 

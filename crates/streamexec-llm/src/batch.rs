@@ -13,10 +13,10 @@ use crate::model::{Chosen, Input, Model, Token};
 use crate::prefill::{CHUNK, Prefill};
 
 /// Further requests wait, whatever room the cache has.
-const MOST_RUNNING: usize = 256;
+const MAX_RUNNING: usize = 256;
 /// The most tokens that one step prefills, over all prompts. That bounds the activations, and how
 /// long the decoding requests wait.
-const MOST_PREFILL_TOKENS: usize = 4 * CHUNK;
+const MAX_PREFILL_TOKENS: usize = 4 * CHUNK;
 
 /// How the next token is chosen.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -352,7 +352,7 @@ impl Batch<'_> {
     /// # Ok::<(), anyhow::Error>(())
     /// ```
     pub fn step(&mut self) -> Vec<Update> {
-        while self.running.len() < MOST_RUNNING
+        while self.running.len() < MAX_RUNNING
             && let Some(pages) =
                 self.waiting.front().and_then(|(_, next)| self.cache.allocate(next.cached_tokens()))
             && let Some((id, request)) = self.waiting.pop_front()
@@ -374,7 +374,7 @@ impl Batch<'_> {
         let mut taken = 0;
         let prefilling = prefilling.into_iter().take_while(|it| {
             taken += (it.request.prompt.len() - it.cached).min(CHUNK).next_multiple_of(PAGE);
-            taken <= MOST_PREFILL_TOKENS
+            taken <= MAX_PREFILL_TOKENS
         });
         let prefilling = Vec::from_iter(prefilling.map(|it| (it.prefill_chunk(model, cache), it)));
         match decode(model, cache, &mut self.step, &decoding) {

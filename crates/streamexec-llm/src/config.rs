@@ -5,7 +5,7 @@ use std::f32::consts::TAU;
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 
-const MOST_SIZE: usize = 1 << 24;
+const MAX_SIZE: usize = 1 << 24;
 
 /// How a model's layers are built.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,8 +58,8 @@ impl<'a> Keys<'a> {
         let Some(value) = self.get(key) else {
             return default.with_context(|| format!("it has no {key}"));
         };
-        let size = value.as_u64().filter(|size| (1..=MOST_SIZE as u64).contains(size));
-        Ok(size.with_context(|| format!("{key} is {value}, and not from 1 to {MOST_SIZE}"))?
+        let size = value.as_u64().filter(|size| (1..=MAX_SIZE as u64).contains(size));
+        Ok(size.with_context(|| format!("{key} is {value}, and not from 1 to {MAX_SIZE}"))?
             as usize)
     }
 
@@ -137,8 +137,8 @@ impl Config {
         let head = head.with_context(|| format!("hidden_size is {width}, with {heads} heads"))?;
         ensure!(head % 2 == 0, "a head has {head} features, but RoPE turns them in pairs");
         ensure!(
-            heads <= MOST_SIZE / head,
-            "{heads} heads of {head} are more than {MOST_SIZE} features"
+            heads <= MAX_SIZE / head,
+            "{heads} heads of {head} are more than {MAX_SIZE} features"
         );
         Ok(Self {
             family: Family::Llama,

@@ -3,7 +3,7 @@
 use streamexec::{Buffer, Claims, Graph, Grid, Result, Stream};
 
 use crate::cache::Cache;
-use crate::kernels::MOST_SPLITS;
+use crate::kernels::MAX_SPLITS;
 use crate::matmul::Epilogue;
 use crate::model::{Chosen, Input, Model};
 
@@ -32,9 +32,9 @@ impl DecodeStep {
 
         // A long context is split among enough groups to fill the device twice.
         let most_groups = most_pages
-            .min(MOST_SPLITS)
+            .min(MAX_SPLITS)
             .div_ceil(kernels.group_splits())
-            .min(MOST_SPLITS / kernels.group_splits());
+            .min(MAX_SPLITS / kernels.group_splits());
         let groups = (2 * kernels.units()).div_ceil(tokens * config.kv_heads).min(most_groups);
         let splits = groups * kernels.group_splits();
 

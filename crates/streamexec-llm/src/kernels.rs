@@ -13,7 +13,7 @@ pub(crate) const PAGE: usize = 64;
 /// The teams that a GPU's group usually has.
 pub(crate) const TEAMS: usize = 8;
 /// The parts into which a decode step's attention divides a context, at most.
-pub(crate) const MOST_SPLITS: usize = 128;
+pub(crate) const MAX_SPLITS: usize = 128;
 
 macro_rules! text {
     ($($file:literal),*) => { concat!(include_str!("kernels/common.h") $(, include_str!(concat!("kernels/", $file)))*) };
@@ -89,7 +89,7 @@ impl Kernels {
             ("VOCABULARY", config.vocabulary),
             ("ROTARY", usize::from(config.family == Family::Llama)),
             ("GROUP_SPLITS", self.group_splits()),
-            ("MOST_SPLITS", MOST_SPLITS),
+            ("MAX_SPLITS", MAX_SPLITS),
         ];
         let defines = sizes.map(|(name, size)| (name, size.to_string())).into();
         self.module("attention", text!("attention.h", "prompt.c", "step.c"), defines)?.kernel(name)

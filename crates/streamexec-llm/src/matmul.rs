@@ -15,7 +15,7 @@ const STAGED_BYTES: usize = 30 << 10;
 /// The rows of a tile, which divide the usual widths.
 const TILE_ROWS: usize = 96;
 /// Larger groups would leave a CPU's cores waiting for the last.
-const MOST_ROWS: usize = 512;
+const MAX_ROWS: usize = 512;
 
 /// What is done with a matmul's sums, as in `matrix.h`.
 #[derive(Clone, Copy, PartialEq)]
@@ -82,7 +82,7 @@ impl Kernels {
                 .min(8 / tokens_per_group.min(4))
                 .ilog2();
         let rows_per_group =
-            outputs.div_ceil(2 * self.units()).min(MOST_ROWS).next_multiple_of(TEAMS * rows);
+            outputs.div_ceil(2 * self.units()).min(MAX_ROWS).next_multiple_of(TEAMS * rows);
         let kind = norm.map_or(0, |norm| 1 + usize::from(!norm.shift.is_empty()));
         let sizes =
             [("K", linear.inputs), ("TOKENS", tokens_per_group), ("ROWS", rows), ("NORM", kind)];

@@ -14,7 +14,7 @@ use crate::command::{empty_folder, root, run};
 use crate::install::require;
 use crate::needs::LOADER;
 
-const MOST_BYTES: u64 = 48 << 20;
+const MAX_BYTES: u64 = 48 << 20;
 
 /// Each program's target, and its name in the bundle.
 const PROGRAMS: [(&str, &str); 8] = [
@@ -50,7 +50,7 @@ pub fn build() -> Result<PathBuf> {
     let folder = gather(&built, "gpu-bundle")?;
     let sizes = fs::read_dir(&folder)?.map(|file| Ok(file?.metadata()?.len()));
     let bytes = sizes.sum::<Result<u64>>()?;
-    ensure!(bytes < MOST_BYTES, "the bundle has {bytes} bytes, past the limit of 48 MiB");
+    ensure!(bytes < MAX_BYTES, "the bundle has {bytes} bytes, past the limit of 48 MiB");
     Ok(folder)
 }
 

@@ -10,7 +10,7 @@ use ureq::typestate::WithoutBody;
 use ureq::{Agent, Body, RequestBuilder};
 
 const NETWORK_TIMEOUT: Option<Duration> = Some(Duration::from_secs(300));
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 /// Marks a failure that is worth a retry, with the wait that the server asks for.
 #[derive(Debug)]
@@ -89,7 +89,7 @@ impl Client {
         from: u64,
     ) -> Result<Reply> {
         let (mut address, mut commit, mut hash) = (address.to_owned(), None, None);
-        for _ in 0..MOST_REDIRECTS {
+        for _ in 0..MAX_REDIRECTS {
             let (mut request, server) = (method(&address), origin(&address)?);
             if let Some(token) = &self.token
                 && server == origin(&self.endpoint)?
@@ -129,6 +129,6 @@ impl Client {
                 None => return Ok(Reply { response, commit, hash }),
             }
         }
-        bail!("the server redirects more than {MOST_REDIRECTS} times")
+        bail!("the server redirects more than {MAX_REDIRECTS} times")
     }
 }

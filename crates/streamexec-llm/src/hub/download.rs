@@ -15,7 +15,7 @@ use super::client::{Client, Reply, Transient};
 use crate::checkpoint::CONFIG;
 
 /// The most consecutive attempts that bring no new byte.
-const MOST_ATTEMPTS: u32 = 6;
+const MAX_ATTEMPTS: u32 = 6;
 const FIRST_WAIT: Duration = Duration::from_millis(200);
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 
@@ -63,7 +63,7 @@ impl Download {
                 .downcast_ref()
                 .map(|Transient(asked)| asked.unwrap_or(FIRST_WAIT * (1 << (attempts - 1))));
             std::thread::sleep(
-                wait.filter(|wait| attempts < MOST_ATTEMPTS && *wait <= LONGEST_WAIT)
+                wait.filter(|wait| attempts < MAX_ATTEMPTS && *wait <= LONGEST_WAIT)
                     .ok_or(error)?,
             );
         }

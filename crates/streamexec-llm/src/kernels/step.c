@@ -53,7 +53,7 @@ KERNEL void attend(const u32 *restrict inputs, const float *restrict qkv, const 
 
 /* A group has one head of one token. */
 KERNEL void merge_splits(const float *restrict parts, i64 splits, float *y) {
-    SHARED float weights[MOST_SPLITS];
+    SHARED float weights[MAX_SPLITS];
     GLOBAL const float *first = PART_OF(GROUP_Y, GROUP_X, 0);
     FOR_MAX(float, top, s, 0, splits) top = MAX(top, first[s * (HEAD + 2) + HEAD]);
     FOR(s, 0, splits) weights[s] = exp2f(first[s * (HEAD + 2) + HEAD] - top);

@@ -8,9 +8,9 @@ use crate::tensor::{Expression, Number, Primitive, Storage, Tensor, Type, View};
 
 /// Past these, an expression is materialised rather than fused further. They leave room for one
 /// more operator.
-const MOST_TERMS: usize = 64;
-const MOST_OPERANDS: usize = 5;
-const MOST_SCALARS: usize = 10;
+const MAX_TERMS: usize = 64;
+const MAX_OPERANDS: usize = 5;
+const MAX_SCALARS: usize = 10;
 
 /// A view that a kernel reads, and the size and stride of each of its lookups.
 pub struct Operand {
@@ -69,7 +69,7 @@ fn counts(terms: &[Tensor]) -> [usize; 3] {
 pub fn is_worth_fusing(tensor: &Tensor) -> bool {
     let terms = tensor.terms();
     let [operands, _, scalars] = counts(&terms);
-    terms.len() <= MOST_TERMS && operands <= MOST_OPERANDS && scalars <= MOST_SCALARS
+    terms.len() <= MAX_TERMS && operands <= MAX_OPERANDS && scalars <= MAX_SCALARS
 }
 
 /// An upper bound on the parameters of its kernel.

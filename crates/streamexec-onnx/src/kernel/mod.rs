@@ -58,10 +58,10 @@ impl Sink {
 }
 
 /// Lower ranks are padded to this, so that they share kernels.
-const LEAST_RANK: usize = 4;
+const MIN_RANK: usize = 4;
 /// The rank of every plain copy whose axes can be merged into so few.
 const COPY_RANK: usize = 6;
-const MOST_PARAMETERS: usize = 64;
+const MAX_PARAMETERS: usize = 64;
 /// The most elements of a row that a team stores.
 const CPU_CHUNK: usize = 4096;
 const GPU_CHUNK: usize = 256;
@@ -113,7 +113,7 @@ pub fn compile_copy(executor: &Executor, ty: Type) -> Result<()> {
 
 /// Whether the expression has few enough operands for one kernel.
 pub fn fits(input: &Tensor, rank: usize) -> bool {
-    formula::parameters(input, rank.max(LEAST_RANK)) <= MOST_PARAMETERS
+    formula::parameters(input, rank.max(MIN_RANK)) <= MAX_PARAMETERS
 }
 
 /// Where a kernel is queued.
@@ -147,7 +147,7 @@ impl Launcher<'_> {
         let loops = Loops::new(&views, (sink != Sink::Store).then_some(row_axis));
         let rank = match is_copy {
             true => loops.rank().max(COPY_RANK),
-            false => output.shape.len().max(LEAST_RANK),
+            false => output.shape.len().max(MIN_RANK),
         };
         let loops = loops.padded(rank);
         let spec = KernelSpec { sink, rank, ty: output.ty, body: formula.body.clone() };

@@ -4,7 +4,7 @@ use super::{KernelSpec, Sink};
 use crate::tensor::Type;
 
 /// The most primitives that a kernel is named after.
-const MOST_OP_NAMES: usize = 5;
+const MAX_OP_NAMES: usize = 5;
 
 /// The kernel's name, and its source.
 pub fn write(spec: &KernelSpec, is_unit: &[bool]) -> (String, String) {
@@ -34,7 +34,7 @@ fn name(spec: &KernelSpec) -> String {
         Sink::Product => "product",
         Sink::RunningSum { .. } => "running_sum",
     };
-    let op_names = spec.body.op_names.iter().take(MOST_OP_NAMES);
+    let op_names = spec.body.op_names.iter().take(MAX_OP_NAMES);
     op_names.fold(format!("{sink}_{}", spec.ty), |name, word| format!("{name}_{word}"))
 }
 

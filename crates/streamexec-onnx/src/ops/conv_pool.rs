@@ -10,7 +10,7 @@ use crate::model::Node;
 use crate::tensor::{Tensor, size_of_axis};
 
 /// DNN is slow for a larger window, so its maximum is taken along one axis and then the other.
-const MOST_TAPS: usize = 64;
+const MAX_TAPS: usize = 64;
 
 pub fn operators() -> Vec<Operator> {
     vec![
@@ -157,7 +157,7 @@ fn pool(c: &Call<'_>, pooling: Pooling) -> Result<Vec<Tensor>> {
     let params @ WindowParams { outer: [batch, channels], padding: [before, after], .. } =
         WindowParams::of(c.node, x.shape(), &window)?;
     let (window, mut size, mut y) = (pair(&window, 1), params.input, x.clone());
-    let is_large = pooling == Pooling::Max && window[0].saturating_mul(window[1]) > MOST_TAPS;
+    let is_large = pooling == Pooling::Max && window[0].saturating_mul(window[1]) > MAX_TAPS;
     let passes: &[[bool; 2]] =
         if is_large { &[[true, false], [false, true]] } else { &[[true; 2]] };
     for is_pooled in passes {

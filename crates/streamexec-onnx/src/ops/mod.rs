@@ -28,7 +28,7 @@ use crate::tensor::{Tensor, Type};
 /// A later opset may give an operator another meaning, so its nodes are left to the runtime.
 const NEWEST_OPSET: i32 = 28;
 /// With more, a kernel would have too many parameters.
-pub const MOST_AXES: usize = 9;
+pub const MAX_AXES: usize = 9;
 
 /// Gives a node's outputs, which are then cast to their declared types.
 type Run = fn(&Call<'_>) -> Result<Vec<Tensor>>;
@@ -108,8 +108,7 @@ pub fn find(node: &Node) -> Option<&'static Operator> {
     let operator = OPERATORS.get(&*node.op).filter(|_| ["", "ai.onnx"].contains(&&*node.domain))?;
     let mut values = node.inputs.iter().chain(&node.outputs).flatten();
     let is_implemented = (operator.since..=NEWEST_OPSET).contains(&node.version)
-        && values
-            .all(|value| value.ty.is_some() && value.rank.is_none_or(|rank| rank <= MOST_AXES))
+        && values.all(|value| value.ty.is_some() && value.rank.is_none_or(|rank| rank <= MAX_AXES))
         && node.attributes.values().all(|attribute| !matches!(attribute, Attribute::Other))
         && operator.types.contains(node.input(0)?.ty?)
         && (operator.limit.1)(node);

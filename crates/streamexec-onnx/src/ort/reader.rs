@@ -12,10 +12,10 @@ use super::sys::*;
 use super::value;
 use crate::model::{Attribute, Node, Value};
 use crate::run::Location;
-use crate::tensor::{MOST_HOST_ELEMENTS, Number, Type};
+use crate::tensor::{MAX_HOST_ELEMENTS, Number, Type};
 
 /// A constant of more floats is a weight, and no factor or list of scales.
-const MOST_HOST_FLOATS: usize = 16;
+const MAX_HOST_FLOATS: usize = 16;
 
 type Count<Owner> = unsafe extern "C" fn(*const Owner, *mut usize) -> Status;
 type Fill<Owner, Item> = unsafe extern "C" fn(*const Owner, *mut *const Item, usize) -> Status;
@@ -162,7 +162,7 @@ pub unsafe fn initializer(info: *const OrtValueInfo) -> Result<*const OrtValue> 
 unsafe fn small_numbers(tensor: *const OrtValue) -> Option<Vec<Number>> {
     // SAFETY: the caller's promise.
     let input = unsafe { value::input(tensor) }.ok()?;
-    let most = if input.ty.is_float() { MOST_HOST_FLOATS } else { MOST_HOST_ELEMENTS };
+    let most = if input.ty.is_float() { MAX_HOST_FLOATS } else { MAX_HOST_ELEMENTS };
     match input.location {
         Location::Host(bytes) if bytes.len() <= most * input.ty.size() => {
             Some(input.ty.decode(bytes))

@@ -10,7 +10,7 @@ use crate::kernel::{self, Launcher, Sink};
 use crate::tensor::{Number, Storage, Tensor, Type, View, elements};
 
 /// The most elements of an input that gives sizes or axes.
-const MOST_SIZES: usize = 1 << 16;
+const MAX_SIZES: usize = 1 << 16;
 
 /// What a run leaves behind besides its outputs.
 #[derive(Default)]
@@ -154,7 +154,7 @@ impl Context<'_> {
         if tensor.is_on_host() {
             return tensor.evaluate();
         }
-        if tensor.len() > MOST_SIZES {
+        if tensor.len() > MAX_SIZES {
             bail!("an input that gives sizes or axes has {} elements", tensor.len());
         }
         self.side_effects.has_downloaded.set(true);

@@ -22,10 +22,10 @@ use self::program::Queued;
 use self::recordings::{Key, Recording, Recordings, RunMode};
 use crate::kernel;
 use crate::model::Value;
-use crate::tensor::{MOST_HOST_ELEMENTS, Storage, Type, View};
+use crate::tensor::{MAX_HOST_ELEMENTS, Storage, Type, View};
 
 /// Copying larger inputs into a graph's buffers would take longer than queueing the nodes does.
-const MOST_GRAPH_INPUT_BYTES: usize = 16 << 20;
+const MAX_GRAPH_INPUT_BYTES: usize = 16 << 20;
 
 /// The bytes of one of the runtime's tensors.
 pub enum Location<Host> {
@@ -99,7 +99,7 @@ impl Subgraph {
         let mut key = Key::new();
         for (input, gives_sizes) in inputs.iter().zip(&self.program.gives_sizes) {
             let is_read =
-                *gives_sizes && input.shape.iter().product::<usize>() <= MOST_HOST_ELEMENTS;
+                *gives_sizes && input.shape.iter().product::<usize>() <= MAX_HOST_ELEMENTS;
             key.push((input.shape.clone(), is_read.then(|| input.on_host(stream)).transpose()?));
         }
         let recorded = match self.recordings.take(&key) {
@@ -139,7 +139,7 @@ impl Subgraph {
             let queued = self.program.queue(stream, stream, &views)?;
             self.finish(stream, &queued, deliver).map(|()| queued.is_repeatable)
         };
-        let is_small = inputs.iter().map(Input::bytes).sum::<usize>() <= MOST_GRAPH_INPUT_BYTES;
+        let is_small = inputs.iter().map(Input::bytes).sum::<usize>() <= MAX_GRAPH_INPUT_BYTES;
         if retry_when_full(attempt)? && is_small {
             self.recordings.mark_seen(key);
         }

@@ -154,9 +154,9 @@ impl Program {
             let result = results.get(at).with_context(|| format!("it has no output {at}"))?;
             let result = result.cast(output.ty.context("an output has no type")?);
             ensure!(
-                result.rank() <= ops::MOST_AXES,
+                result.rank() <= ops::MAX_AXES,
                 "a tensor has more than {} axes",
-                ops::MOST_AXES
+                ops::MAX_AXES
             );
             // It may never be stored, but going through it would take as long.
             let bytes = elements(result.shape())? * result.ty().size();

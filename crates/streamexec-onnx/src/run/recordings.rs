@@ -9,8 +9,8 @@ use streamexec::{Buffer, Event, Graph};
 use super::program::Queued;
 
 /// Each holds the memory of a whole run.
-const MOST_RECORDINGS: usize = 8;
-const MOST_SEEN: usize = 32;
+const MAX_RECORDINGS: usize = 8;
+const MAX_SEEN: usize = 32;
 
 /// Each input's shape, and its bytes if it gives sizes.
 pub type Key = Vec<(Vec<usize>, Option<Vec<u8>>)>;
@@ -72,7 +72,7 @@ impl Recordings {
     pub fn put_back(&self, key: Key, recorded: Recording, replayed: Event) {
         let mut state = self.0.lock();
         state.idle.push_back((key, recorded, replayed));
-        if state.idle.len() > MOST_RECORDINGS
+        if state.idle.len() > MAX_RECORDINGS
             && let Some((oldest, ..)) = state.idle.pop_front()
         {
             state.seen.retain(|other| *other != oldest);
@@ -83,7 +83,7 @@ impl Recordings {
         let seen = &mut self.0.lock().seen;
         seen.retain(|other| *other != key);
         seen.push_back(key);
-        seen.drain(..seen.len().saturating_sub(MOST_SEEN));
+        seen.drain(..seen.len().saturating_sub(MAX_SEEN));
     }
 }
 

@@ -8,7 +8,7 @@ use streamexec::{Buffer, Stream};
 use super::{Expression, Number, Storage, Tensor, Type, View};
 
 /// A larger tensor is always the device's job.
-pub const MOST_HOST_ELEMENTS: usize = 1 << 14;
+pub const MAX_HOST_ELEMENTS: usize = 1 << 14;
 
 /// Elements on the host, and their copy on the device if a kernel has needed one.
 pub struct Values {
@@ -86,7 +86,7 @@ impl Tensor {
             Expression::Load(view, _) => view.is_on_host(),
             Expression::Apply(..) => true,
         };
-        self.terms().iter().all(|term| term.len() <= MOST_HOST_ELEMENTS && is_known(term))
+        self.terms().iter().all(|term| term.len() <= MAX_HOST_ELEMENTS && is_known(term))
     }
 
     /// Its elements, row by row.

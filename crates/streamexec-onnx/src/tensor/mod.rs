@@ -19,7 +19,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 
 pub use self::element::{Number, Type};
-pub use self::host::{MOST_HOST_ELEMENTS, Values};
+pub use self::host::{MAX_HOST_ELEMENTS, Values};
 pub use self::primitive::{Function, Primitive};
 pub use self::shape::{axis_of, broadcast, elements, size_of_axis};
 pub use self::view::{Storage, View};

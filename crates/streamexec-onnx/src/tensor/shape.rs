@@ -3,12 +3,12 @@
 use anyhow::{Context, Result, ensure};
 
 /// No device holds more, and sums of a few offsets this large cannot overflow.
-const MOST_ELEMENTS: usize = 1 << 48;
+const MAX_ELEMENTS: usize = 1 << 48;
 
 /// The product of the sizes. Those that are not 0 must not multiply to too many either.
 pub fn elements(shape: &[usize]) -> Result<usize> {
     let product = shape.iter().try_fold(1usize, |all, size| all.checked_mul((*size).max(1)));
-    let product = product.filter(|all| *all <= MOST_ELEMENTS);
+    let product = product.filter(|all| *all <= MAX_ELEMENTS);
     let product = product.with_context(|| format!("the shape {shape:?} is too large"))?;
     Ok(if shape.contains(&0) { 0 } else { product })
 }

@@ -18,7 +18,7 @@ const NO_TRANSPOSE: i32 = 111;
 /// CLBlast indexes with 32 bits.
 const ADDRESSABLE_BYTES: u64 = 1 << 32;
 /// Fewer multiplications than this are not worth a call for each batch.
-const LEAST_WORK: usize = 1 << 18;
+const MIN_WORK: usize = 1 << 18;
 
 type Handle = *mut c_void;
 #[rustfmt::skip]
@@ -70,7 +70,7 @@ impl Blas for ClBlast {
         let is_supported = k > 0
             && !product.any_size
             && m.min(n) > 1
-            && (batches == 1 || (m * n).saturating_mul(k) >= LEAST_WORK)
+            && (batches == 1 || (m * n).saturating_mul(k) >= MIN_WORK)
             && has_room_to_pad(product, device);
         let (singles, doubles) = API.clone()?;
         match product.input {

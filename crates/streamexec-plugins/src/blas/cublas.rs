@@ -85,7 +85,7 @@ fn api_for(device: &DeviceDescription) -> Result<Api> {
 }
 
 /// The most handles of a context. Further streams share them, each with a workspace of its own.
-const MOST_HANDLES: usize = 8;
+const MAX_HANDLES: usize = 8;
 
 /// The address of a `cublasHandle_t`, which takes one call at a time.
 type Handle = Arc<Mutex<usize>>;
@@ -97,8 +97,7 @@ fn handle_for(api: Api, executor: &Executor) -> Result<Handle> {
     let mut all = ALL.lock();
     let own = all.entry(executor.native_context().addr()).or_default();
     let idlest = own.iter().min_by_key(|handle| Arc::strong_count(handle));
-    if let Some(handle) =
-        idlest.filter(|it| Arc::strong_count(it) == 1 || own.len() == MOST_HANDLES)
+    if let Some(handle) = idlest.filter(|it| Arc::strong_count(it) == 1 || own.len() == MAX_HANDLES)
     {
         return Ok(handle.clone());
     }

@@ -18,12 +18,12 @@ use super::product::Product;
 /// pool once the device has run `IDLE_GEMMS` GEMMs without it.
 const ALWAYS_KEPT: usize = 4;
 const IDLE_GEMMS: u64 = 64;
-const LEAST_BYTES: usize = 1 << 20;
+const MIN_BYTES: usize = 1 << 20;
 /// cuBLAS splits a GEMM with few tiles of C along k (split-K), and each split's partial sums need
 /// workspace. These bound the splits that we allow for. With less workspace than it could use,
 /// cuBLAS takes another algorithm.
-const MOST_SPLITS: usize = 32;
-const LEAST_K_PER_SPLIT: usize = 64;
+const MAX_SPLITS: usize = 32;
+const MIN_K_PER_SPLIT: usize = 64;
 
 #[derive(Default)]
 struct WorkspaceCache {
@@ -55,9 +55,9 @@ impl Workspace {
     /// Its length depends on the GEMM alone, so that cuBLAS gives the same bits every time.
     pub fn get(&self, stream: &Stream, product: &Product) -> Result<Buffer<u8>> {
         let Product { m, n, k, batches, output, .. } = *product;
-        let sums = [m, n, batches, output.size().max(4), (k / LEAST_K_PER_SPLIT).min(MOST_SPLITS)];
+        let sums = [m, n, batches, output.size().max(4), (k / MIN_K_PER_SPLIT).min(MAX_SPLITS)];
         let bytes = sums.into_iter().fold(1, usize::saturating_mul);
-        let bytes = bytes.clamp(LEAST_BYTES, self.most_bytes).next_power_of_two();
+        let bytes = bytes.clamp(MIN_BYTES, self.most_bytes).next_power_of_two();
         let own = self.take().filter(|own| own.len() >= bytes);
         let own = own.map_or_else(|| stream.alloc(bytes), Ok)?;
         let mut cache = self.cache.entries.lock();

@@ -11,7 +11,7 @@ use super::kind::{Batch, Collectives, RankState};
 use crate::support::invalid;
 
 /// The limit of a group, since each call is checked for overlap with all others.
-const MOST_CALLS: usize = 4096;
+const MAX_CALLS: usize = 4096;
 
 /// A rank's state, with what is needed to submit its calls.
 #[derive(Clone)]
@@ -89,8 +89,8 @@ impl CallGroup {
     }
 
     fn add(&mut self, joined: &Joined, stream: &Stream, call: Call) -> Result<()> {
-        if self.calls().count() == MOST_CALLS {
-            return Err(invalid(format_args!("a group has at most {MOST_CALLS} calls")));
+        if self.calls().count() == MAX_CALLS {
+            return Err(invalid(format_args!("a group has at most {MAX_CALLS} calls")));
         }
         if let Some(other) =
             self.calls().find(|other| call.writes_into(other) || other.writes_into(&call))

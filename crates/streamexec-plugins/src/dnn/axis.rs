@@ -7,7 +7,7 @@ use streamexec_core::Result;
 use crate::support::invalid;
 
 /// The limit of each number of an axis, and of its padded length.
-const MOST_LENGTH: usize = i32::MAX as usize;
+const MAX_LENGTH: usize = i32::MAX as usize;
 
 /// One spatial axis of a convolution or a pooling. No number, nor the padded length, passes 2³¹ - 1.
 ///
@@ -54,7 +54,7 @@ impl Axis {
     pub(super) fn with_output(self, number: usize, rule: OutputRule) -> Result<Self> {
         let Self { input, window, stride, dilation, padding: [before, after], .. } = self;
         for (name, value) in [("window", window), ("stride", stride), ("dilation", dilation)] {
-            if !(1..=MOST_LENGTH).contains(&value) {
+            if !(1..=MAX_LENGTH).contains(&value) {
                 return Err(invalid(format_args!(
                     "the {name} of axis {number} is {value}, which is not from 1 to 2^31 - 1"
                 )));
@@ -71,7 +71,7 @@ impl Axis {
             _ => input.saturating_add(padding),
         };
         let output = match rule {
-            _ if padded > MOST_LENGTH => {
+            _ if padded > MAX_LENGTH => {
                 return Err(invalid(format_args!(
                     "axis {number} is longer than 2^31 - 1 with its padding"
                 )));

@@ -8,7 +8,7 @@ use streamexec_core::{Buffer, Error, ErrorKind, Result, ScalarType, Stream};
 use super::transform::{Fourier, Transform};
 use crate::support::invalid;
 
-const MOST_DIMENSIONS: usize = 3;
+const MAX_DIMENSIONS: usize = 3;
 
 mod sealed {
     pub trait Real {
@@ -48,7 +48,7 @@ impl sealed::Real for f64 {
 #[must_use]
 pub struct Fft {
     /// The first `dimensions` of them count. A call refuses more than there is room for.
-    lengths: [usize; MOST_DIMENSIONS],
+    lengths: [usize; MAX_DIMENSIONS],
     dimensions: usize,
     batches: usize,
     scale: Option<f64>,

@@ -8,8 +8,8 @@ use crate::memory::{Block, Kind};
 use crate::models::MEMORY;
 use crate::state::{CHANGED, Handle, Locked, State, finish};
 
-const MOST_PINNED: usize = 4 << 30;
-const MOST_FREED: usize = 16;
+const MAX_PINNED: usize = 4 << 30;
+const MAX_FREED: usize = 16;
 
 fn allocate(state: &mut State, address: &Out<u64>, len: usize, kind: Kind) -> Outcome {
     let device = state.current_outside_capture()?;
@@ -19,7 +19,7 @@ fn allocate(state: &mut State, address: &Out<u64>, len: usize, kind: Kind) -> Ou
         unless(len <= MEMORY - *used, OUT_OF_MEMORY)?;
         *used += len;
     }
-    unless(len <= MOST_PINNED, OUT_OF_MEMORY)?;
+    unless(len <= MAX_PINNED, OUT_OF_MEMORY)?;
     let block = Block::new(state.address(), len, device, kind);
     address.put(block.address)?;
     state.blocks.insert(block.address, Arc::new(block));
@@ -42,7 +42,7 @@ fn free(state: &mut Locked, address: u64, pinned: bool) -> Outcome {
     state.devices[device].used -= if pinned { 0 } else { block.len };
     let block = state.blocks.remove(&address);
     state.freed.extend(block.filter(|_| pinned));
-    if state.freed.len() > MOST_FREED {
+    if state.freed.len() > MAX_FREED {
         state.freed.remove(0);
     }
     while state.stalled {

@@ -10,7 +10,7 @@ use crate::ops::norms::softmax_axis;
 use crate::tensor::{Number, Type};
 
 /// The most nodes between attention's first matmul and its softmax.
-const MOST_SCORE_STEPS: usize = 8;
+const MAX_SCORE_STEPS: usize = 8;
 
 /// A layer, and the indices of its nodes.
 type Found = (Layer, Vec<usize>);
@@ -194,7 +194,7 @@ impl<'a> Graph<'a> {
 
     fn attention(&self, softmax: usize) -> Option<Found> {
         self.next(*self.producers.get(&self.input(softmax, 0)?.id)?)?;
-        let (first, steps, mut own) = self.scores(self.input(softmax, 0)?, MOST_SCORE_STEPS)?;
+        let (first, steps, mut own) = self.scores(self.input(softmax, 0)?, MAX_SCORE_STEPS)?;
         let (mut weights, mut zeroed_rows) = (softmax, None);
         if let Some([test, choice]) = self.nan_to_zero(softmax) {
             own.extend([test, choice]);

@@ -10,7 +10,7 @@ use streamexec_core::bytemuck::Zeroable;
 use super::block::{Block, Stored};
 use super::vectors::{Sum, prefetch};
 
-pub(super) const MOST_ROWS: usize = 16;
+pub(super) const MAX_ROWS: usize = 16;
 
 /// One thread reaches full memory bandwidth only if it reads several sequential runs at once. This
 /// file calls each a read stream, which has nothing to do with a device's streams.

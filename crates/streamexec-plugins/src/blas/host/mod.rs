@@ -12,7 +12,7 @@ use streamexec_core::{Arg, DeviceDescription, Grid, Module, Provider, Result, St
 use streamexec_host::{CLOSURES, Closures, Group};
 
 use self::block::{Block, Stored};
-use self::few_rows::MOST_ROWS;
+use self::few_rows::MAX_ROWS;
 use self::vectors::Sum;
 use super::product::{Blas, CanonicalGemm, Product};
 use crate::support;
@@ -22,7 +22,7 @@ const PARAMETERS: &str = "const void *a, const void *b, void *c, double alpha, d
     u64 c_row, u64 c_column, u64 c_batch, u64 height, u64 width";
 
 /// Fewer multiplications than this are not worth another thread.
-const LEAST_WORK: usize = 1 << 16;
+const MIN_WORK: usize = 1 << 16;
 
 pub(super) struct Host(Module);
 
@@ -72,7 +72,7 @@ impl Blas for Host {
         let workers = stream.executor().description().compute_units as usize;
         // Dot products lose nothing by being split finely, which balances the workers' load.
         let parts =
-            if m <= MOST_ROWS && strides[1][0] == 1 && workers > 1 { 4 * workers } else { workers };
+            if m <= MAX_ROWS && strides[1][0] == 1 && workers > 1 { 4 * workers } else { workers };
         let [height, width] = tile_size(sizes, parts.div_ceil(product.batches));
         let kernel = self.0.kernel(&format!("gemm_{of_a}_{of_b}_{of_c}"))?;
         let first = [a.read(), b.read(), c.write(), product.alpha.into(), product.beta.into()];
@@ -87,9 +87,9 @@ impl Blas for Host {
 /// Cuts C into about `parts` tiles. They are taller than wide, since each packs its own columns of B.
 /// A few rows stay together, so that B is read once.
 fn tile_size([m, n, k]: [usize; 3], parts: usize) -> [usize; 2] {
-    let parts = parts.min((m * n).saturating_mul(k) / LEAST_WORK).max(1);
+    let parts = parts.min((m * n).saturating_mul(k) / MIN_WORK).max(1);
     let down =
-        (1..=parts).filter(|down| parts.is_multiple_of(*down) && (*down == 1 || m > MOST_ROWS));
+        (1..=parts).filter(|down| parts.is_multiple_of(*down) && (*down == 1 || m > MAX_ROWS));
     let down =
         down.min_by_key(|down| m.div_ceil(*down) + 8 * n.div_ceil(parts / down)).unwrap_or(1);
     [m.div_ceil(down), n.div_ceil(parts / down).next_multiple_of(16)]
@@ -137,11 +137,7 @@ fn run<A: Stored<Sum = B::Sum>, B: Stored, C: Stored<Sum = B::Sum>>(
     };
     // SAFETY: the block is this group's own part of a GEMM that has been checked.
     unsafe {
-        if block.sizes[0] <= MOST_ROWS {
-            few_rows::multiply(&block)
-        } else {
-            tile::multiply(&block)
-        }
+        if block.sizes[0] <= MAX_ROWS { few_rows::multiply(&block) } else { tile::multiply(&block) }
     };
     Ok(())
 }

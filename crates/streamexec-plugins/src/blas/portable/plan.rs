@@ -5,7 +5,7 @@ use streamexec_core::{DeviceDescription, DeviceKind, ScalarType, Source};
 use crate::blas::product::{Product, swaps_operands};
 
 /// Past this many rows, tiles are faster than reading B once for every four.
-const MOST_DOT_ROWS: usize = 8;
+const MAX_DOT_ROWS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum KernelKind {
@@ -36,7 +36,7 @@ pub(super) struct Plan {
 impl Plan {
     /// Rows and columns that, between them, get every plan that `by_layout` has for a layout.
     pub const SAMPLE_SIZES: [[usize; 2]; 8] = {
-        let (some, many) = (MOST_DOT_ROWS + 1, 1 << 15);
+        let (some, many) = (MAX_DOT_ROWS + 1, 1 << 15);
         [[1, 1], [1, many], [2, 1], [many, 1], [2, 2], [some, 2], [64, 64], [many, many]]
     };
 
@@ -89,7 +89,7 @@ impl Plan {
             }
             (1, false) => (KernelKind::Rows { teams: 8, is_contiguous: false }, [1, 32]),
             _ if is_double => (KernelKind::Doubles, [32; 2]),
-            (..=MOST_DOT_ROWS, true) => (KernelKind::Dots, [4, 16]),
+            (..=MAX_DOT_ROWS, true) => (KernelKind::Dots, [4, 16]),
             _ => match [128, 64]
                 .into_iter()
                 .find(|side| m.min(n) >= *side && (*side == 64 || fills_device([*side; 2])))

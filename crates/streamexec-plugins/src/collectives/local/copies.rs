@@ -8,7 +8,7 @@ use super::reduce::{Worker, reduce};
 use crate::collectives::call::{Call, Operation, Reduction};
 
 /// An all-reduce is split among the ranks in slices of at least this many bytes.
-const LEAST_SLICE: usize = 64 << 10;
+const MIN_SLICE: usize = 64 << 10;
 
 /// One rank's call at a rendezvous.
 pub(super) struct Participant {
@@ -35,7 +35,7 @@ fn queue(participants: &[Participant]) -> Result<()> {
     };
     match participants[0].call.operation {
         Operation::AllReduce(how) => {
-            let step = len.div_ceil(participants.len()).next_multiple_of(LEAST_SLICE).max(1);
+            let step = len.div_ceil(participants.len()).next_multiple_of(MIN_SLICE).max(1);
             let slices = (0..len).step_by(step).map(|start| start..len.min(start + step));
             let mut results = Vec::new();
             for (slice, (owner, output)) in slices.zip(targets()) {

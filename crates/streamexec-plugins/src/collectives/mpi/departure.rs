@@ -14,7 +14,7 @@ use super::library::{Entered, call};
 use super::request::Request;
 
 /// Short enough for MPI to send it without waiting for the receiver.
-const MOST_BYTES: usize = 1000;
+const MAX_BYTES: usize = 1000;
 /// How long a sender drives MPI to deliver its departure, which may need a new connection.
 const FLUSH: Duration = Duration::from_secs(1);
 /// After a timeout the message may be stuck behind data for a rank that cannot be reached, and the
@@ -38,12 +38,12 @@ impl Departure {
             Self::Failed(cause) => {
                 let kind = if self.is_of_timeout() { 'T' } else { 'F' };
                 let text = format!("{kind}{cause}");
-                text[..text.floor_char_boundary(MOST_BYTES)].into()
+                text[..text.floor_char_boundary(MAX_BYTES)].into()
             }
         }
     }
 
-    fn decode(bytes: &[u8; MOST_BYTES]) -> Self {
+    fn decode(bytes: &[u8; MAX_BYTES]) -> Self {
         let kind = match bytes[0] {
             b'L' => return Self::Left(pod_read_unaligned(&bytes[1..][..size_of::<[u64; 3]>()])),
             b'T' => ErrorKind::TimedOut,
@@ -78,7 +78,7 @@ pub(super) fn announce(
 /// channel's.
 pub(super) fn try_receive(channel: Channel, _: &Entered) -> Result<Option<(usize, Departure)>> {
     let (mut is_there, mut status) = (0, MaybeUninit::<ffi::MPI_Status>::zeroed());
-    let mut bytes = [0u8; MOST_BYTES];
+    let mut bytes = [0u8; MAX_BYTES];
     // SAFETY: a status is plain numbers, and no message is longer than the room for it.
     unsafe {
         let (any, byte, status) = (ffi::RSMPI_ANY_SOURCE, ffi::RSMPI_UINT8_T, status.as_mut_ptr());
@@ -87,7 +87,7 @@ pub(super) fn try_receive(channel: Channel, _: &Entered) -> Result<Option<(usize
             return Ok(None);
         }
         let (from, room) = ((*status).MPI_SOURCE, bytes.as_mut_ptr().cast());
-        call!(MPI_Recv(room, MOST_BYTES as c_int, byte, from, DEPARTURE, channel.raw, status))?;
+        call!(MPI_Recv(room, MAX_BYTES as c_int, byte, from, DEPARTURE, channel.raw, status))?;
         Ok(Some((from as usize, Departure::decode(&bytes))))
     }
 }

@@ -16,12 +16,12 @@ use crate::collectives::call::{Call, Operation};
 use crate::collectives::signature::Signature;
 
 /// Up to this many ranks send their headers straight to each other.
-const MOST_DIRECT_RANKS: c_int = 8;
-const MOST_INLINE_BYTES: usize = 8 << 10;
+const MAX_DIRECT_RANKS: c_int = 8;
+const MAX_INLINE_BYTES: usize = 8 << 10;
 
 pub(super) fn is_inlined(channel: Channel, call: &Call) -> bool {
     let is_small =
-        channel.size <= MOST_DIRECT_RANKS && (1..=MOST_INLINE_BYTES).contains(&call.part_len());
+        channel.size <= MAX_DIRECT_RANKS && (1..=MAX_INLINE_BYTES).contains(&call.part_len());
     is_small && matches!(call.operation, Operation::AllReduce(_))
 }
 
@@ -66,8 +66,8 @@ pub(super) fn exchange(
     let Channel { raw, rank, size } = channel;
     let (first, count, slot, stride) = match operation {
         Operation::Send(other) | Operation::Receive(other) => (other, 1, 0, 2),
-        _ if size <= MOST_DIRECT_RANKS => {
-            (0, size as usize, rank as usize, 2 + MOST_INLINE_BYTES / 8)
+        _ if size <= MAX_DIRECT_RANKS => {
+            (0, size as usize, rank as usize, 2 + MAX_INLINE_BYTES / 8)
         }
         // One more, since MPI does not let a gather's source lie in its target.
         _ => (0, size as usize + 1, size as usize, 2),
@@ -91,7 +91,7 @@ pub(super) fn exchange(
                 Operation::Receive(_) => {
                     call!(MPI_Irecv(own, 2, word, other, MESSAGE, raw, requests.next()))
                 }
-                _ if size <= MOST_DIRECT_RANKS => channel.others().try_for_each(|other| {
+                _ if size <= MAX_DIRECT_RANKS => channel.others().try_for_each(|other| {
                     call!(MPI_Irecv(
                         of(other as usize),
                         room,

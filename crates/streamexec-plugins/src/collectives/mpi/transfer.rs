@@ -20,7 +20,7 @@ use crate::collectives::signature::{signature, summary};
 /// The bytes of a chunk, which stay in a core's cache, and whose count always fits MPI's `int`.
 const CHUNK: usize = 256 << 10;
 /// The least that a chunk has of each rank's part.
-const LEAST_PIECE: usize = 16 << 10;
+const MIN_PIECE: usize = 16 << 10;
 
 enum InFlight {
     Header(Request<Headers>),
@@ -53,7 +53,7 @@ impl Transfer {
         let operation = call.operation;
         let step = match operation {
             Operation::AllGather | Operation::ReduceScatter(_) => {
-                (CHUNK / channel.size as usize + 1).next_multiple_of(LEAST_PIECE)
+                (CHUNK / channel.size as usize + 1).next_multiple_of(MIN_PIECE)
             }
             _ => CHUNK,
         };

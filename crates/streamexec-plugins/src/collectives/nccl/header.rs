@@ -10,7 +10,7 @@ pub(super) const WORDS: usize = 32;
 /// A stamp, the sender's rank, the kind, and two counts come first.
 const BODY: usize = 5;
 /// How many messages of each direction a header describes.
-pub(super) const MOST_MESSAGES: usize = (WORDS - BODY) / 2;
+pub(super) const MAX_MESSAGES: usize = (WORDS - BODY) / 2;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Header {
@@ -31,7 +31,7 @@ impl Header {
         let (kind, counts) = match self {
             Self::Collective(signature) => (0, *signature),
             Self::Messages(lists) => {
-                for (list, room) in lists.iter().zip(body.chunks_mut(MOST_MESSAGES)) {
+                for (list, room) in lists.iter().zip(body.chunks_mut(MAX_MESSAGES)) {
                     room[..list.len()].copy_from_slice(list);
                 }
                 (1, lists.each_ref().map(|list| list.len() as u64))
@@ -50,7 +50,7 @@ impl Header {
     /// `None` unless that rank wrote it for the exchange with that stamp.
     pub fn read(stamp: u64, rank: usize, words: &[u64]) -> Option<Self> {
         let (&[found, sender, kind, a, b], body) = words.split_first_chunk::<BODY>()?;
-        let list = |at: usize, len| Some(body.chunks(MOST_MESSAGES).nth(at)?.get(..len)?.to_vec());
+        let list = |at: usize, len| Some(body.chunks(MAX_MESSAGES).nth(at)?.get(..len)?.to_vec());
         match kind {
             _ if (found, sender) != (stamp, rank as u64) => None,
             0 => Some(Self::Collective([a, b])),

@@ -8,7 +8,7 @@ use streamexec_core::{Error, Result, ScalarType};
 use super::clique::Clique;
 use super::comm::{Comm, LINGER_TIME, Wait};
 use super::exchange::Mailbox;
-use super::header::{Header, MOST_MESSAGES};
+use super::header::{Header, MAX_MESSAGES};
 use super::order::Ticket;
 use crate::collectives::call::{Call, CallSummary, Operation, mismatch_error};
 use crate::collectives::sequencer::failure_of;
@@ -170,7 +170,7 @@ impl Link {
         let peers = self.next_round(&Vec::from_iter(by_peer.keys().copied()), start)?;
         let by_peer = Vec::from_iter(by_peer.iter_mut().filter(|(peer, _)| peers.contains(peer)));
         let lengths = |list: &VecDeque<&Call>| {
-            list.iter().take(MOST_MESSAGES).map(|call| call.part_len() as u64).collect()
+            list.iter().take(MAX_MESSAGES).map(|call| call.part_len() as u64).collect()
         };
         let own = Vec::from_iter(
             by_peer.iter().map(|(_, it)| Header::Messages(it.each_ref().map(lengths))),

@@ -11,8 +11,8 @@ const STRIP_FILTERS: [usize; 2] = [256, 64];
 /// The pixels of a strip with vectors of 256 bits. The kernel cuts its own, so this only sets the grid.
 const STRIP_PIXELS: usize = 24;
 /// The most taps that are unrolled, or whose weights are kept in shared memory.
-const MOST_TAPS: usize = 64;
-const MOST_PATCH_FLOATS: usize = 6144;
+const MAX_TAPS: usize = 64;
+const MAX_PATCH_FLOATS: usize = 6144;
 /// The pixels and the filters of a task of `depthwise_channels.c`.
 const PIXELS_AND_FILTERS: [usize; 2] = [16, 64];
 /// A GPU's group has this many teams.
@@ -136,13 +136,13 @@ impl WindowOp {
             .define("TRANSPOSED", is_transposed)
             .define("FLOATS", is_f32)
             .define("STEP", 1 + usize::from(has_stride_two))
-            .define("MOST_FILTERS", most);
+            .define("MAX_FILTERS", most);
         (plan, task_filters)
     }
 
     fn depthwise(&self, pooling: Option<Pooling>) -> Plan {
         let ([y, x], all_filters) = (self.axes, self.groups * self.filters);
-        let plan = match (y.window.saturating_mul(x.window) <= MOST_TAPS, self.is_channels_last) {
+        let plan = match (y.window.saturating_mul(x.window) <= MAX_TAPS, self.is_channels_last) {
             (true, true) => {
                 let [pixels, filters] = PIXELS_AND_FILTERS;
                 let lines = self.batch * y.output * x.output.div_ceil(pixels);
@@ -151,7 +151,7 @@ impl WindowOp {
                     Plan::new(file, "depthwise_channels", lines * all_filters.div_ceil(filters))
                         .define("PIXELS", pixels)
                         .define("FILTERS", filters)
-                        .define("MOST_TAPS", MOST_TAPS)
+                        .define("MAX_TAPS", MAX_TAPS)
                         .define("ONE_FILTER", self.filters == 1),
                 )
             }
@@ -175,7 +175,7 @@ impl WindowOp {
         };
         let fits = |[rows, columns]: &[usize; 2]| {
             reach(y, *rows).saturating_mul(reach(x, *columns).next_multiple_of(8))
-                <= MOST_PATCH_FLOATS as u64
+                <= MAX_PATCH_FLOATS as u64
         };
         let tiles = match y.output {
             1 if x.output == 1 => return None,

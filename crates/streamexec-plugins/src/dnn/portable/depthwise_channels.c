@@ -4,7 +4,7 @@ KERNEL void depthwise_channels(const T *restrict x, const T *restrict w, const T
                                i64 batch, i64 groups, i64 channels, i64 filters, i64 part,
                                i64 in_y, i64 out_y, i64 window_y, i64 stride_y, i64 dilation_y, i64 pad_y, i64 end_y,
                                i64 in_x, i64 out_x, i64 window_x, i64 stride_x, i64 dilation_x, i64 pad_x, i64 end_x) {
-    SHARED float weights[MOST_TAPS][FILTERS], totals[PIXELS][FILTERS];
+    SHARED float weights[MAX_TAPS][FILTERS], totals[PIXELS][FILTERS];
     i64 all_filters = groups * filters, blocks = PARTS(all_filters, FILTERS), across = PARTS(out_x, PIXELS);
     i64 lines = batch * out_y * across, known = -1;
     EACH_TASK(task, blocks * lines) {

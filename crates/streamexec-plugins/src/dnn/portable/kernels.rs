@@ -8,7 +8,7 @@ use streamexec_core::{Arg, Buffer, Executor, Grid, Module, Result, ScalarType, S
 use crate::dnn::call::Call;
 
 /// More groups than this gain nothing on any device. Each then takes several tasks.
-const MOST_GROUPS: usize = 1 << 20;
+const MAX_GROUPS: usize = 1 << 20;
 
 /// A file of kernels, and the headers that it needs after `common.h`.
 pub(super) struct File {
@@ -103,7 +103,7 @@ impl Kernels {
             .chain(floats.iter().copied().map(Arg::from))
             .chain(sizes.iter().copied().map(Arg::from));
         let most = stream.executor().description().limits.max_groups[0].max(1) as usize;
-        let grid = Grid::groups(tasks.min(most).min(MOST_GROUPS));
+        let grid = Grid::groups(tasks.min(most).min(MAX_GROUPS));
         // SAFETY: the caller's promise.
         unsafe { stream.launch(&kernel, grid, Vec::from_iter(args)) }
     }

@@ -12,7 +12,7 @@
 #define WEIGHT_AT(group, filter, channel, tap) \
     PLACE((group) * filters + (filter), channel, channels, tap, window_y * window_x)
 #endif
-#define MOST_PIXELS (batch * (TRANSPOSED ? PARTS(out_y, stride_y) * PARTS(out_x, stride_x) : out_y * out_x))
+#define MAX_PIXELS (batch * (TRANSPOSED ? PARTS(out_y, stride_y) * PARTS(out_x, stride_x) : out_y * out_x))
 
 /* One axis of a phase. Output `i` lies at `out + i * out_step`. Its tap `t` multiplies the weight at
  * `weight + t * weight_step` with the input at `in + i * in_step + t * tap_step`. */

@@ -68,10 +68,10 @@ KERNEL void conv_strips(const T *restrict x, const T *restrict w, const T *restr
                         i64 batch, i64 groups, i64 channels, i64 filters, i64 part,
                         i64 in_y, i64 out_y, i64 window_y, i64 stride_y, i64 dilation_y, i64 pad_y, i64 end_y,
                         i64 in_x, i64 out_x, i64 window_x, i64 stride_x, i64 dilation_x, i64 pad_x, i64 end_x) {
-    i64 blocks = PARTS(filters, part), all_vectors = PARTS(MOST_PIXELS, WIDTH), strips = PARTS(all_vectors, VECTORS);
+    i64 blocks = PARTS(filters, part), all_vectors = PARTS(MAX_PIXELS, WIDTH), strips = PARTS(all_vectors, VECTORS);
     i64 inputs = INPUT_AT(batch, 0, 0, 0), in_channel = INPUT_AT(0, 1, 0, 0), out_channel = OUTPUT_AT(0, 1, 0, 0);
     ONCE EACH_TASK(task, PHASES(y) * PHASES(x) * groups * blocks * strips) {
-        Vector panel[DEPTH][VECTORS], sums[MOST_FILTERS][VECTORS];
+        Vector panel[DEPTH][VECTORS], sums[MAX_FILTERS][VECTORS];
         i64 pixel_in[COLUMNS], pixel_out[COLUMNS], term_weight[DEPTH];
         Places pixel_y[VECTORS], pixel_x[VECTORS];
         START_TASK(task, blocks, strips);

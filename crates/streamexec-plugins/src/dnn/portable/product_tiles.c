@@ -15,7 +15,7 @@ KERNEL void conv_tiles(const T *restrict x, const T *restrict w, const T *restri
     SHARED i64 pixel_in[SIDE], pixel_out[SIDE], term_in[DEPTH], term_weight[DEPTH];
     SHARED u32 pixel_y[SIDE], pixel_x[SIDE], term_y[DEPTH], term_x[DEPTH];
     TILE_F32(sums, SIDE, SIDE);
-    i64 blocks = PARTS(filters, SIDE), strips = PARTS(MOST_PIXELS, SIDE);
+    i64 blocks = PARTS(filters, SIDE), strips = PARTS(MAX_PIXELS, SIDE);
     EACH_TASK(task, PHASES(y) * PHASES(x) * groups * blocks * strips) {
         START_TASK(task, blocks, strips);
         i64 top = block * SIDE;

@@ -13,7 +13,7 @@ use crate::library::addresses::addresses;
 use crate::library::exit::{self, unless_exiting};
 
 /// Each plan has tables on the device, outside the pool.
-const MOST_PLANS: usize = 32;
+const MAX_PLANS: usize = 32;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Shape {
@@ -74,7 +74,7 @@ impl Plans {
             return Ok(first);
         }
         recent.push_front((shape, made.clone()));
-        recent.truncate(MOST_PLANS);
+        recent.truncate(MAX_PLANS);
         Ok(made)
     }
 

@@ -20,7 +20,7 @@ use crate::poison::poison_output;
 use crate::support;
 
 /// Fewer numbers than this are not worth another thread.
-const LEAST_WORK: usize = 1 << 13;
+const MIN_WORK: usize = 1 << 13;
 /// Several groups for each worker balance their load. Each has scratch, so long lines get only one.
 const GROUPS_PER_WORKER: usize = 4;
 const LONG_LINE: usize = 1 << 16;
@@ -93,7 +93,7 @@ impl Host {
         let (plan, lines) = (self.0.get(key)?, axis.outer * axis.inner);
         let each = if axis.length < LONG_LINE { GROUPS_PER_WORKER } else { 1 };
         let most = (each * device.compute_units as usize).min(device.limits.max_groups[0] as usize);
-        let parts = most.min(axis.count() / LEAST_WORK).max(1);
+        let parts = most.min(axis.count() / MIN_WORK).max(1);
         let gathered = if axis.inner > 1 { COLUMNS.min(axis.inner) } else { 0 };
         let share = lines.div_ceil(parts).next_multiple_of(gathered.max(1));
         let groups = lines.div_ceil(share);

@@ -17,8 +17,8 @@ use super::lines::{Algorithm, Share};
 
 /// The oldest plans go once there are more, or their lengths add up to more. The newest always stay,
 /// as many as a transform and its inverse can need.
-const MOST_PLANS: usize = 64;
-const MOST_POINTS: usize = 1 << 22;
+const MAX_PLANS: usize = 64;
+const MAX_POINTS: usize = 1 << 22;
 const ALWAYS_KEPT: usize = 6;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,9 +60,9 @@ impl Plans {
         kept.retain(|(own, _)| *own != key);
         kept.push_front((key, plan.clone()));
         let mut points = 0;
-        let fitting = kept.iter().take(MOST_PLANS).take_while(|(own, _)| {
+        let fitting = kept.iter().take(MAX_PLANS).take_while(|(own, _)| {
             points += own.length;
-            points <= MOST_POINTS
+            points <= MAX_POINTS
         });
         let count = fitting.count().max(ALWAYS_KEPT);
         kept.truncate(count);

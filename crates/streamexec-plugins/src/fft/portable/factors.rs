@@ -1,7 +1,7 @@
 //! Splits a length into passes, and a pass into butterflies.
 
 /// The longest pass. It takes up to 21 KiB of shared memory, and OpenCL promises 32.
-pub(super) const MOST_POINTS: usize = 128;
+pub(super) const MAX_POINTS: usize = 128;
 
 /// Takes each of `radices` out of `length` as often as it goes. Gives `None` if anything is left.
 fn factors(mut length: usize, radices: &[usize]) -> Option<Vec<usize>> {
@@ -23,7 +23,7 @@ pub(super) fn passes(length: usize) -> Option<Vec<usize>> {
         for prime in &primes {
             *passes.iter_mut().min()? *= prime;
         }
-        passes.iter().all(|pass| *pass <= MOST_POINTS).then_some(passes)
+        passes.iter().all(|pass| *pass <= MAX_POINTS).then_some(passes)
     })
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use parking_lot::Mutex;
 use streamexec_core::{DeviceKind, Executor, Kernel, Module, Result, ScalarType, Source};
 
-use super::factors::MOST_POINTS;
+use super::factors::MAX_POINTS;
 
 /// The bytes in a row of a tile: a whole memory transaction of a GPU, and two cache lines of a CPU.
 const ROW_BYTES: usize = 128;
@@ -62,7 +62,7 @@ impl Kernels {
             return source;
         }
         let (device, lines) = (self.executor.description(), tile_lines(precision));
-        let source = source.with_define("MOST_POINTS", MOST_POINTS).with_define("LINES", lines);
+        let source = source.with_define("MAX_POINTS", MAX_POINTS).with_define("LINES", lines);
         match device.kind {
             DeviceKind::Cpu => source.with_define("IS_CPU", 1),
             _ => {

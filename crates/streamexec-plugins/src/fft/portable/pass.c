@@ -1,4 +1,4 @@
-/* One pass of Stockham's algorithm, whose radix `length` is up to MOST_POINTS.
+/* One pass of Stockham's algorithm, whose radix `length` is up to MAX_POINTS.
  *
  * A line is the `length` points of one small transform. A group loads a tile of LINES neighbouring lines into
  * shared memory, a row for each point, transforms them there side by side, and stores them. An iteration of a
@@ -39,10 +39,10 @@ KERNEL void twiddles(REAL *table, i64 length, i64 done) {
  * what is stored, which gives the inverse. */
 KERNEL void pass(const REAL *x, const REAL *table, REAL *y, i64 lines, i64 across, i64 done, i64 inner,
                  i64 points, i64 radices, REAL sign, REAL scale) {
-    SHARED Run tile_re[MOST_POINTS * PITCH], tile_im[MOST_POINTS * PITCH];
-    SHARED REAL root_re[MOST_POINTS], root_im[MOST_POINTS];
+    SHARED Run tile_re[MAX_POINTS * PITCH], tile_im[MAX_POINTS * PITCH];
+    SHARED REAL root_re[MAX_POINTS], root_im[MAX_POINTS];
     /* The row in which the stages leave each result. */
-    SHARED int row_of[MOST_POINTS];
+    SHARED int row_of[MAX_POINTS];
     /* Where each line starts in x, in a row of the table, and in y. */
     SHARED i64 from[LINES], column[LINES], to[LINES];
     u32 length = (u32)points;
