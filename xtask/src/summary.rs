@@ -4,7 +4,7 @@ use std::fs;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::command::{announce, logged, root};
 use crate::needs::Need;
@@ -53,14 +53,12 @@ impl Summary {
                 let file = name.replace(|c: char| !c.is_alphanumeric(), "-") + ".log";
                 self.step(&name, || {
                     let log = fs::create_dir_all(&folder).map(|()| folder.join(&file))?;
-                    logged(&log, job)
-                        .inspect_err(|_| {
-                            eprint!(
-                                "{}",
-                                String::from_utf8_lossy(&fs::read(&log).unwrap_or_default())
-                            )
-                        })
-                        .with_context(|| format!("see target/test-logs/{file}"))
+                    logged(&log, job).map_err(|error| {
+                        let log = fs::read(&log).unwrap_or_default();
+                        let log = String::from_utf8_lossy(&log);
+                        eprint!("{log}");
+                        error.context(format!("see target/test-logs/{file}{}", panics_in(&log)))
+                    })
                 });
             }
         };
@@ -92,6 +90,13 @@ impl Summary {
     }
 }
 
+/// The start of the first few panics' messages. CI services often keep only the end of the output.
+fn panics_in(log: &str) -> String {
+    let panics = log.split(" panicked at ").skip(1).take(4);
+    let lines = panics.flat_map(|panic| panic.lines().take(4).take_while(|line| !line.is_empty()));
+    lines.map(|line| format!("\n    {line:.300}")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -102,5 +107,11 @@ mod tests {
         assert_eq!(summary.step("lint", || Err::<(), _>(anyhow::anyhow!("too long"))), None);
         assert_eq!(summary.step("test", || Ok(7)), Some(7));
         assert_eq!(summary.end().unwrap_err().to_string(), "1 of 2 steps failed");
+    }
+
+    #[test]
+    fn the_summary_repeats_why_a_test_panicked() {
+        let log = "test a ... ok\nthread 'b' panicked at b.rs:1:2:\n3 is not 4\n\nfailures:\n";
+        assert_eq!(panics_in(log), "\n    b.rs:1:2:\n    3 is not 4");
     }
 }
