@@ -31,7 +31,7 @@ pub struct Sampling {
 #[derive(Clone, Debug)]
 pub struct Request {
     prompt: Vec<u32>,
-    most_tokens: usize,
+    max_tokens: usize,
     sampling: Sampling,
     end_tokens: Vec<u32>,
 }
@@ -40,7 +40,7 @@ impl Request {
     /// Asks for this many tokens after the prompt, with greedy decoding: each is the likeliest.
     pub fn new(prompt: impl Into<Vec<u32>>, tokens: usize) -> Self {
         let sampling = Sampling { temperature: 0.0, seed: 0 };
-        Self { prompt: prompt.into(), most_tokens: tokens, sampling, end_tokens: Vec::new() }
+        Self { prompt: prompt.into(), max_tokens: tokens, sampling, end_tokens: Vec::new() }
     }
 
     /// Samples each token at random.
@@ -84,7 +84,7 @@ impl Request {
 
     /// The tokens that the cache has to hold for it.
     pub fn cached_tokens(&self) -> usize {
-        self.prompt.len().saturating_add(self.most_tokens.saturating_sub(1))
+        self.prompt.len().saturating_add(self.max_tokens.saturating_sub(1))
     }
 }
 
@@ -107,7 +107,7 @@ pub struct Update {
 /// A request that has its pages.
 struct Running {
     id: RequestId,
-    /// Its prompt grows by each token, and `most_tokens` counts down.
+    /// Its prompt grows by each token, and `max_tokens` counts down.
     request: Request,
     pages: Vec<u32>,
     /// A uniform random number in `[0, 1)` for each position, if it samples.
@@ -167,8 +167,8 @@ impl Running {
         (self.cached, self.is_decoding) = (request.prompt.len(), true);
         request.prompt.extend(token.iter().map(|token| token.id));
         let goes_on = token.as_ref().is_ok_and(|token| !request.end_tokens.contains(&token.id));
-        request.most_tokens = if goes_on { request.most_tokens - 1 } else { 0 };
-        Update { request: self.id, token, is_last: request.most_tokens == 0 }
+        request.max_tokens = if goes_on { request.max_tokens - 1 } else { 0 };
+        Update { request: self.id, token, is_last: request.max_tokens == 0 }
     }
 }
 
@@ -256,9 +256,9 @@ impl Model {
     /// # Ok::<(), anyhow::Error>(())
     /// ```
     pub fn generate(&self, request: Request) -> Result<impl Iterator<Item = Result<Token>>> {
-        self.config().check_prompt(&request.prompt, request.most_tokens)?;
+        self.config().check_prompt(&request.prompt, request.max_tokens)?;
         let mut batch = self.batch(request.cached_tokens())?;
-        if request.most_tokens > 0 {
+        if request.max_tokens > 0 {
             batch.submit(request)?;
         }
         let steps = std::iter::from_fn(move || (!batch.is_empty()).then(|| batch.step()));
@@ -286,10 +286,10 @@ impl Batch<'_> {
     /// # Ok::<(), anyhow::Error>(())
     /// ```
     pub fn submit(&mut self, request: Request) -> Result<RequestId> {
-        self.model.config().check_prompt(&request.prompt, request.most_tokens)?;
+        self.model.config().check_prompt(&request.prompt, request.max_tokens)?;
         let (temperature, needed, capacity) =
             (request.sampling.temperature, request.cached_tokens(), self.cache.tokens());
-        ensure!(request.most_tokens > 0, "the request asks for no token");
+        ensure!(request.max_tokens > 0, "the request asks for no token");
         ensure!(
             temperature >= 0.0 && temperature.is_finite(),
             "the temperature is {temperature}, not 0 or more"

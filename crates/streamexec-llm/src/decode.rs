@@ -19,11 +19,11 @@ impl DecodeStep {
     /// Records the step for sequences with these pages.
     pub fn record(model: &Model, cache: &Cache, pages: &[&[u32]]) -> Result<Self> {
         let (config, kernels, tokens) = (model.config(), &model.kernels, pages.len());
-        let (stream, most_pages) =
+        let (stream, max_pages) =
             (kernels.executor.stream()?, pages.iter().map(|own| own.len()).fold(1, usize::max));
         stream.set_name("generating");
         let table =
-            pages.iter().flat_map(|own| (0..most_pages).map(|at| own[at.min(own.len() - 1)]));
+            pages.iter().flat_map(|own| (0..max_pages).map(|at| own[at.min(own.len() - 1)]));
         let (table, claims) =
             (stream.upload(&Vec::from_iter(table))?, cache.claims(&pages.concat(), Claims::write));
         let (inputs, chosen) = (stream.alloc(tokens)?, stream.alloc(tokens)?);
@@ -31,11 +31,11 @@ impl DecodeStep {
             (kernels.get("attend")?, kernels.get("merge_splits")?, inputs.cast::<u32>()?);
 
         // A long context is split among enough groups to fill the device twice.
-        let most_groups = most_pages
+        let max_groups = max_pages
             .min(MAX_SPLITS)
             .div_ceil(kernels.group_splits())
             .min(MAX_SPLITS / kernels.group_splits());
-        let groups = (2 * kernels.units()).div_ceil(tokens * config.kv_heads).min(most_groups);
+        let groups = (2 * kernels.units()).div_ceil(tokens * config.kv_heads).min(max_groups);
         let splits = groups * kernels.group_splits();
 
         let graph = kernels.executor.graph(|on| {
@@ -55,7 +55,7 @@ impl DecodeStep {
                     qkv.read(),
                     angles.read(),
                     table.read(),
-                    most_pages as i64,
+                    max_pages as i64,
                     at,
                     pages,
                     parts.write(),

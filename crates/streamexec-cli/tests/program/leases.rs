@@ -107,7 +107,7 @@ fn exclusive_holders_never_overlap() {
 fn processes_killed_at_random_leave_nothing_held() {
     let (rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(4));
     let mut running: Vec<Child> = Vec::new();
-    let mut most_held = 0;
+    let mut max_held = 0;
     for turn in 0..200 {
         let mode = if random.bool() { " --exclusive" } else { "" };
         running.push(rig.start(&format!("{OF_FOUR}{mode}"), HOLD));
@@ -117,11 +117,11 @@ fn processes_killed_at_random_leave_nothing_held() {
             victim.kill().and_then(|()| victim.wait()).unwrap();
         }
         if turn % 20 == 0 {
-            most_held = most_held.max(rig.listed("holders").len());
+            max_held = max_held.max(rig.listed("holders").len());
         }
     }
     running.iter_mut().for_each(|victim| _ = victim.kill().and_then(|()| victim.wait()).unwrap());
-    assert!(most_held > 0);
+    assert!(max_held > 0);
     // A child between its fork and its exec has the lease too, for that moment.
     eventually(|| rig.listed("holders").is_empty() && rig.listed("waiters").is_empty());
     let everything = "--device host --option sysroot=. --exclusive --timeout 0";

@@ -79,6 +79,24 @@ impl<'a> Arg<'a> {
     }
 
     /// Memory for a group's threads to share, for a parameter such as OpenCL's `__local float *`.
+    ///
+    /// ```no_run
+    /// # use streamexec::{Arg, Grid, Source, opencl::OPENCL_C};
+    /// let executor = streamexec::open("opencl")?;
+    /// let source = "kernel void reverse(global uint *x, local uint *all) {
+    ///     all[get_local_id(0)] = x[get_local_id(0)];
+    ///     barrier(CLK_LOCAL_MEM_FENCE);
+    ///     x[get_local_id(0)] = all[get_local_size(0) - 1 - get_local_id(0)];
+    /// }";
+    /// // SAFETY: the source is our own.
+    /// let reverse = unsafe { executor.compile(Source::text(OPENCL_C, source))? }.kernel("reverse")?;
+    /// let (stream, grid) = (executor.stream()?, Grid::groups(1).with_members([4, 1, 1]));
+    /// let x = stream.upload(&[1u32, 2, 3, 4])?;
+    /// // SAFETY: four threads touch four elements of `x`, and 16 bytes of `all`.
+    /// unsafe { stream.launch(&reverse, grid, (x.write(), Arg::shared(16)))? };
+    /// assert_eq!(stream.download(&x)?, [4, 3, 2, 1]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn shared(bytes: usize) -> Self {
         Self::new(Kind::Shared(bytes))
     }

@@ -194,6 +194,21 @@ impl Module {
     /// # Errors
     /// The module has no such variable, its bytes are no whole number of elements, or it is first
     /// asked for after a graph has recorded one of the module's kernels.
+    ///
+    /// ```no_run
+    /// # use streamexec::{Grid, Source, cuda::CUDA_C};
+    /// let executor = streamexec::open("cuda")?;
+    /// let source = "__constant__ float gain; __global__ void scale(float *x) { *x *= gain; }";
+    /// // SAFETY: the source is our own.
+    /// let module = unsafe { executor.compile(Source::text(CUDA_C, source))? };
+    /// let (stream, grid) = (executor.stream()?, Grid::groups(1).with_members([1, 1, 1]));
+    /// stream.fill(&module.global::<f32>("gain")?, 3.0)?;
+    /// let x = stream.upload(&[2.0f32])?;
+    /// // SAFETY: one thread touches one element.
+    /// unsafe { stream.launch(&module.kernel("scale")?, grid, (x.write(),))? };
+    /// assert_eq!(stream.download(&x)?, [6.0]);
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn global<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
         let Inner { native, globals, launching_streams, executor, .. } = &*self.0;
         executor.check()?;
@@ -337,6 +352,21 @@ impl Kernel {
     ///
     /// # Errors
     /// The device has no such launches, or the grid is past its limits.
+    ///
+    /// ```no_run
+    /// # use streamexec::{Grid, Source, cuda::CUDA_C};
+    /// let executor = streamexec::open("cuda")?;
+    /// let source = "#include <cooperative_groups.h>
+    ///     __global__ void meet() { cooperative_groups::this_grid().sync(); }";
+    /// // SAFETY: the source is our own.
+    /// let meet = unsafe { executor.compile(Source::text(CUDA_C, source))? }.kernel("meet")?;
+    /// let grid = |groups| Grid::groups(groups).with_members([64, 1, 1]).cooperative();
+    /// let (stream, groups) = (executor.stream()?, meet.max_cooperative_groups(grid(1))?);
+    /// // SAFETY: the kernel touches no buffer.
+    /// unsafe { stream.launch(&meet, grid(groups), ())? };
+    /// stream.synchronize()?;
+    /// # Ok::<(), streamexec::Error>(())
+    /// ```
     pub fn max_cooperative_groups(&self, grid: Grid) -> Result<usize> {
         let (executor, kernel) = (self.module.executor(), &self.loaded.entry.kernel);
         executor.check()?;

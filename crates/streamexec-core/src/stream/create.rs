@@ -52,6 +52,8 @@ impl Executor {
     /// Our commands take their places among those that others queue there, unless they are held back
     /// behind a callback or another device. To wait for the others' too, [record](Stream::record).
     ///
+    /// The `streamexec` crate's examples `beside_cudarc` and `beside_opencl3` each borrow one.
+    ///
     /// # Errors
     /// The backend has no native streams, or it can tell that this one does not suit.
     ///

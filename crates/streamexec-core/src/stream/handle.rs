@@ -126,7 +126,7 @@ impl Stream {
     ) -> Result<()> {
         self.executor().check()?;
         if self.0.recorder.is_some() {
-            return Err(self.report(invalid!("the stream only records a graph"), operation));
+            return Err(self.report(only_records(), operation));
         }
         may_be_full.map_or(Ok(()), wait_for_room).map_err(|error| self.report(error, operation))?;
         let (stats, [live, reserved]) =
@@ -288,7 +288,7 @@ impl Stream {
         let (timeline, counts) = (self.timeline(), &self.timeline().counts);
         self.executor().check()?;
         if self.recorder().is_some() {
-            return Err(self.report(invalid!("the stream only records a graph"), "record an event"));
+            return Err(self.report(only_records(), "record an event"));
         }
         let record = || {
             let slot = EventSlot::default();
@@ -417,6 +417,12 @@ impl Stream {
 }
 
 /// Equal handles are clones of one stream.
+/// Why a stream that records a graph refuses what cannot be recorded.
+pub(super) fn only_records() -> Error {
+    invalid!("the stream only records a graph")
+        .with_fix("do this on an ordinary stream, before or after a replay")
+}
+
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)

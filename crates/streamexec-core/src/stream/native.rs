@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::handle::Stream;
+use super::handle::{Stream, only_records};
 use crate::contract::module::Argument;
 use crate::error::{Error, ErrorKind, Result, invalid};
 use crate::executor::Executor;
@@ -163,7 +163,7 @@ impl Stream {
     /// Whether another library could use this executor's memory on this stream.
     pub(crate) fn check_foreign_use(&self, executor: &Executor, operation: &str) -> Result<()> {
         let error = match self.recorder() {
-            Some(_) => invalid!("the stream only records a graph"),
+            Some(_) => only_records(),
             None if std::ptr::eq(self.executor().status(), executor.status()) => return Ok(()),
             None => invalid!("the buffer is on {executor}, which is another context"),
         };

@@ -5,6 +5,8 @@ use streamexec_core::{Buffer, PluginKind, Provider, Result, ScalarType, Stream};
 use super::portable::Portable;
 
 /// What a provider of `blas` implements. Users call [`Gemm::run`](super::Gemm::run).
+///
+/// [`Stream::plugin`] has an example of how a provider is registered.
 pub trait Blas: Send + Sync {
     /// Queues a GEMM. Where `beta` is 0, it must not read C.
     ///

@@ -43,13 +43,13 @@ struct Entry {
 pub(super) struct Workspace {
     cache: Arc<WorkspaceCache>,
     stream: u64,
-    most_bytes: usize,
+    max_bytes: usize,
 }
 
 impl Workspace {
-    pub fn new(stream: &Stream, most_bytes: usize) -> Result<Self> {
+    pub fn new(stream: &Stream, max_bytes: usize) -> Result<Self> {
         let cache = stream.executor().resource(|| Ok(WorkspaceCache::default()))?;
-        Ok(Self { cache, stream: stream.id(), most_bytes })
+        Ok(Self { cache, stream: stream.id(), max_bytes })
     }
 
     /// Its length depends on the GEMM alone, so that cuBLAS gives the same bits every time.
@@ -57,7 +57,7 @@ impl Workspace {
         let Product { m, n, k, batches, output, .. } = *product;
         let sums = [m, n, batches, output.size().max(4), (k / MIN_K_PER_SPLIT).min(MAX_SPLITS)];
         let bytes = sums.into_iter().fold(1, usize::saturating_mul);
-        let bytes = bytes.clamp(MIN_BYTES, self.most_bytes).next_power_of_two();
+        let bytes = bytes.clamp(MIN_BYTES, self.max_bytes).next_power_of_two();
         let own = self.take().filter(|own| own.len() >= bytes);
         let own = own.map_or_else(|| stream.alloc(bytes), Ok)?;
         let mut cache = self.cache.entries.lock();

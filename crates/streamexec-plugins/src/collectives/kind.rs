@@ -13,6 +13,8 @@ use crate::support::invalid;
 ///
 /// Its methods are given all of a thread's ranks and calls at once, which is what a library such as
 /// NCCL needs between the start and the end of a group.
+///
+/// The `streamexec` crate's example `train` has a whole provider, over TCP.
 pub trait Collectives: Any + Send + Sync {
     /// Makes the bytes that name a new communicator.
     ///
@@ -41,6 +43,16 @@ impl PluginKind for dyn Collectives {
 }
 
 /// Whatever a provider keeps for one rank. It is dropped with the communicator's last clone.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use streamexec::plugins::collectives::RankState;
+/// struct Rank { port: u16 }
+/// let state = RankState::new(Arc::new(Rank { port: 9000 }));
+/// assert_eq!(state.downcast::<Rank>()?.port, 9000);
+/// assert!(state.downcast::<String>().is_err());
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct RankState(Arc<dyn Any + Send + Sync>);
 

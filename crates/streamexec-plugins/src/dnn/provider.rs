@@ -21,6 +21,38 @@ pub use super::shapes::{AttentionShape, ConvShape, MaskKind, NormShape, PoolShap
 ///
 /// # Errors
 /// The device or the library cannot do it.
+///
+/// ```
+/// # use std::sync::Arc;
+/// # use streamexec::{DeviceDescription, PluginConfig, Provider, Result, Selector, Stream};
+/// use streamexec::plugins::dnn::Softmax;
+/// use streamexec::plugins::dnn::provider::{Call, Dnn, SoftmaxShape, portable};
+///
+/// /// Gives each softmax a range of its own in a timeline.
+/// struct Labelled;
+/// impl Dnn for Labelled {
+///     fn softmax(&self, stream: &Stream, call: &Call<SoftmaxShape, 1>) -> Result<()> {
+///         let _range = stream.range(format_args!("rows of {}", call.shape.len));
+///         portable(stream)?.softmax(stream, call)
+///     }
+/// }
+/// impl Provider for Labelled {
+///     type Kind = dyn Dnn;
+///     const NAME: &str = "labelled";
+///     // It is used only where it is asked for by name.
+///     const RANK: i32 = -1;
+///     fn check(_platform: &str, _: &DeviceDescription) -> Result<()> { Ok(()) }
+///     fn create(_: &Stream) -> Result<Arc<dyn Dnn>> { Ok(Arc::new(Self)) }
+/// }
+/// streamexec::register_provider::<Labelled>()?;
+///
+/// let plugins = PluginConfig::new().with("dnn", "labelled");
+/// let stream = Selector::new("host").with_plugins(plugins).open()?.stream()?;
+/// let (x, y) = (stream.upload(&[1.0f32, 1.0])?, stream.alloc(2)?);
+/// Softmax::new(1, 2).run(&stream, &x, &y)?;
+/// assert_eq!(stream.download(&y)?, [0.5, 0.5]);
+/// # Ok::<(), streamexec::Error>(())
+/// ```
 pub trait Dnn: Send + Sync {
     /// The inputs are the images, the weights and the bias.
     fn conv(&self, stream: &Stream, call: &Call<ConvShape, 3>) -> Result<()> {

@@ -3,6 +3,8 @@
 use streamexec_core::{Buffer, PluginKind, Result, ScalarType, Stream};
 
 /// What a provider of `fft` implements. Users call [`Fft`](super::Fft), which defines the results.
+///
+/// [`Stream::plugin`] has an example of how a provider is registered.
 pub trait Fourier: Send + Sync {
     /// Queues a transform. It must not change the input, unless that is the output. It allocates all
     /// of its scratch memory before it queues anything.

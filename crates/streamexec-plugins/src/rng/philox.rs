@@ -3,6 +3,8 @@
 use streamexec_core::{Arg, Buffer, Grid, Kernel, PluginKind, Result, Stream, Variable};
 
 /// What a provider of `rng` implements. Users call [`Philox`]'s methods.
+///
+/// [`Stream::plugin`] has an example of how a provider is registered.
 pub trait Rng: Send + Sync {
     /// Queues the filling of a buffer with numbers.
     ///

@@ -92,18 +92,18 @@ impl<A: Stored<Sum = B::Sum>, B: Stored> SubGemm<A, B> {
     #[inline(always)]
     unsafe fn run<S: Simd, const V: usize>(&self, simd: S) {
         let ([m, n, k], panel_width) = (self.sizes, V * B::Sum::lanes::<S>());
-        let most_width = BLOCK_ROW_BYTES / size_of::<B::Sum>();
+        let max_width = BLOCK_ROW_BYTES / size_of::<B::Sum>();
         // Blocks of equal depth, so that none is too shallow to be worth its pass over the sums.
-        let most_depth = k.div_ceil(k.div_ceil(DEPTH).max(1)).max(1);
-        let len = most_depth * n.min(most_width).div_ceil(panel_width);
+        let max_depth = k.div_ceil(k.div_ceil(DEPTH).max(1)).max(1);
+        let len = max_depth * n.min(max_width).div_ceil(panel_width);
         let mut packed = Vec::<[Vector<B, S>; V]>::with_capacity(len + 1);
         // Vectors that cross a line of the cache would load at half the speed.
         let unaligned = packed.as_mut_ptr().cast::<B::Sum>();
         let skipped = unaligned.align_offset(size_of::<Vector<B, S>>().next_power_of_two());
         let packed = unaligned.wrapping_add(skipped.min(panel_width));
         let mut copy = [[MaybeUninit::<B::Sum>::uninit(); DEPTH]; ROWS];
-        for (first, width) in runs(n, most_width) {
-            for (from, depth) in runs(k, most_depth) {
+        for (first, width) in runs(n, max_width) {
+            for (from, depth) in runs(k, max_depth) {
                 let beta = if from == 0 { self.factors[1] } else { B::Sum::of(1.0) };
                 // SAFETY: the rows, columns and steps are within the sizes, and `packed` has room
                 // for the block.
