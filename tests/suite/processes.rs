@@ -20,6 +20,19 @@ fn a_program_with_every_backend_starts_with_no_driver_no_compiler_and_no_panic()
     );
 }
 
+/// The loader's lock is held then, so a wait for a new thread would never end.
+#[test]
+fn a_shared_librarys_constructor_can_compile_a_kernel() {
+    let folder = tempfile::tempdir().unwrap();
+    let [source, library] = ["eager.c", "eager.so"].map(|name| folder.path().join(name));
+    let text = "#include <signal.h>
+        __attribute__((constructor)) static void start(void) { raise(SIGUSR1); }";
+    std::fs::write(&source, text).unwrap();
+    output(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source));
+    let mut load = scenario("constructor", "host");
+    assert_eq!(output(load.arg(library).env("STREAMEXEC_CACHE_DIR", folder.path())), "spin\n");
+}
+
 #[test]
 fn workers_keep_to_the_mask_stay_few_and_sleep() {
     let device = streamexec::open("host").unwrap().description().clone();

@@ -51,15 +51,12 @@ fn listeners_hear_each_command_until_dropped(spec: &str) -> Result<()> {
         ),
         (vec![(one.id(), fill.sequence)], Some("one"))
     );
-    // Two clocks are never set quite alike.
-    let (mut earliest, slack) = (start, Duration::from_millis(20));
-    for ran in [fill, copy, refill].map(|command| command.ran.clone().unwrap()) {
-        assert!(
-            earliest < ran.start + slack && ran.start < ran.end && ran.end < Instant::now() + slack,
-            "{all:#?}"
-        );
-        earliest = ran.end;
-    }
+    let ran = [fill, copy, refill].map(|command| command.ran.clone().unwrap());
+    // A device's clock is set by a round trip, which takes long on a busy machine.
+    let (to_host, within_device) = (Duration::from_secs(1), Duration::from_millis(20));
+    assert!(start < ran[0].start + to_host && ran[2].end < Instant::now() + to_host, "{all:#?}");
+    assert!(ran.iter().all(|it| it.start < it.end), "{all:#?}");
+    assert!(ran.is_sorted_by(|one, next| one.end < next.start + within_device), "{all:#?}");
     Ok(())
 }
 

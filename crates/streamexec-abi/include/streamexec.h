@@ -449,7 +449,7 @@ typedef struct sx_record {
 //
 // It gets two lists: each parameter as C with its name, such as `sx_f32 a` or
 // `GLOBAL const sx_f32 * x`, and the names alone. A pointer always has GLOBAL. In version 2 of the
-// dialect, a `restrict` one comes as `SX_RESTRICT(GLOBAL const sx_f32 *) x`, whose macro the
+// dialect, a const `restrict` one is `SX_RESTRICT(GLOBAL const sx_f32 *) x`, whose macro the
 // dialect defines. So use each text whole, as a declaration. The line may take the
 // arguments in any way, but has to open a function's body in which each of those parameters is
 // declared, and `char sx_scope` too, by whose size the dialect knows that it is in a kernel.

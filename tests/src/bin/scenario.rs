@@ -40,6 +40,7 @@ fn main() -> Result<()> {
         "cached" => cached()?,
         "exit-busy" => exit_busy(spec)?,
         "compile" => println!("{}", spin(&streamexec::open(spec)?)?.name()),
+        "constructor" => compile_in_a_constructor(&arguments[2]),
         "gain" => println!("{}", gain(spec, &arguments[2])?),
         "relay" => relay(spec, &arguments[2])?,
         "rank" => rank(spec)?,
@@ -62,6 +63,19 @@ fn main() -> Result<()> {
 fn spin(executor: &Executor) -> Result<Kernel> {
     // SAFETY: the source is our own.
     unsafe { executor.compile(Source::portable(SPIN)) }?.kernel("spin")
+}
+
+/// The constructor of `library` raises `SIGUSR1`, so the handler runs with the loader's lock held.
+fn compile_in_a_constructor(library: &str) {
+    extern "C" fn compile(_: libc::c_int) {
+        println!("{}", streamexec::open("host").and_then(|it| spin(&it)).unwrap().name());
+    }
+    let library = std::ffi::CString::new(library).unwrap();
+    // SAFETY: the library is our own. It raises the signal itself, so nothing is interrupted.
+    unsafe {
+        libc::signal(libc::SIGUSR1, compile as *const () as libc::sighandler_t);
+        assert!(!libc::dlopen(library.as_ptr(), libc::RTLD_NOW).is_null());
+    }
 }
 
 /// The value of the macro `GAIN`, in a kernel that starts with `before`.

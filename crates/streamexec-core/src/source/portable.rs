@@ -115,8 +115,8 @@ impl<'a> Program<'a> {
     ///
     /// Each kernel's head, up to and including its opening brace, is replaced with what `head`
     /// returns, which must be one line. `head` also gets each parameter as C, such as `sx_f32 a` or
-    /// `GLOBAL const sx_f32 * x`, or `SX_RESTRICT(GLOBAL const sx_f32 *) x` for a `restrict` pointer
-    /// of version 2. The line has to open a function's body in which each of those is
+    /// `GLOBAL const sx_f32 * x`, or `SX_RESTRICT(GLOBAL const sx_f32 *) x` for a const `restrict`
+    /// pointer of version 2. The line has to open a function's body in which each of those is
     /// declared, and `char sx_scope` too.
     ///
     /// Two prototypes of a function `sx_declared_NAME` come before each head, so that a misparse

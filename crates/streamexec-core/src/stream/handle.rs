@@ -416,13 +416,13 @@ impl Stream {
     }
 }
 
-/// Equal handles are clones of one stream.
 /// Why a stream that records a graph refuses what cannot be recorded.
 pub(super) fn only_records() -> Error {
     invalid!("the stream only records a graph")
         .with_fix("do this on an ordinary stream, before or after a replay")
 }
 
+/// Equal handles are clones of one stream.
 impl PartialEq for Stream {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)

@@ -39,7 +39,7 @@ pub use super::shapes::{AttentionShape, ConvShape, MaskKind, NormShape, PoolShap
 /// impl Provider for Labelled {
 ///     type Kind = dyn Dnn;
 ///     const NAME: &str = "labelled";
-///     // It is used only where it is asked for by name.
+///     // Below `portable`, which stays the default.
 ///     const RANK: i32 = -1;
 ///     fn check(_platform: &str, _: &DeviceDescription) -> Result<()> { Ok(()) }
 ///     fn create(_: &Stream) -> Result<Arc<dyn Dnn>> { Ok(Arc::new(Self)) }

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
+use super::Budget;
 use super::words::Word;
-use super::{Budget, MAX_DEPTH};
 
 struct Macro<'a> {
     name: String,
@@ -64,7 +64,7 @@ impl<'a> Macros<'a> {
         budget: &Budget,
         depth: usize,
     ) -> Option<Vec<Word<'a>>> {
-        budget.spend(words.len()).filter(|()| depth < MAX_DEPTH)?;
+        budget.spend(words.len()).and(budget.check_depth(depth))?;
         let mut rest = Vec::from_iter(words.into_iter().rev().map(Input::Word));
         let mut out = Vec::new();
         while let Some(mut word) = self.next(&mut rest) {

@@ -39,6 +39,8 @@ use super::version::Version;
 const MAX_DEPTH: usize = 256;
 /// Unoptimised, recursion to that depth takes more than the 2 MiB that a Rust thread has.
 const STACK_BYTES: usize = 32 << 20;
+/// Source that is no deeper than this, as nearly all is, is analysed on the caller's stack.
+const SHALLOW_DEPTH: usize = 64;
 /// Each condition that only the backend can decide doubles the work.
 const MAX_GUESSES: u32 = 4;
 const STEPS_PER_BYTE: usize = 64;
@@ -54,14 +56,28 @@ const IN_ORDER: [(&str, &str); 6] = [
     ("FOR_TILE", "SX_TILE_"),
 ];
 
-/// The steps that are left. Macros can make a short text arbitrarily long.
-struct Budget(Cell<usize>);
+/// The limits of one analysis. Macros can make a short text arbitrarily long, and deep.
+struct Budget {
+    steps_left: Cell<usize>,
+    max_depth: usize,
+    was_too_deep: Cell<bool>,
+}
 
 impl Budget {
+    fn new(text: &str, max_depth: usize) -> Self {
+        let steps_left = Cell::new(MIN_STEPS + STEPS_PER_BYTE * text.len());
+        Self { steps_left, max_depth, was_too_deep: Cell::new(false) }
+    }
+
     fn spend(&self, steps: usize) -> Option<()> {
-        let left = self.0.get().checked_sub(steps);
-        self.0.set(left.unwrap_or(0));
+        let left = self.steps_left.get().checked_sub(steps);
+        self.steps_left.set(left.unwrap_or(0));
         left.map(drop)
+    }
+
+    fn check_depth(&self, depth: usize) -> Option<()> {
+        self.was_too_deep.update(|was| was || depth >= self.max_depth);
+        (depth < self.max_depth).then_some(())
     }
 }
 
@@ -85,36 +101,42 @@ pub(super) struct Analysis {
 
 impl Analysis {
     pub fn of(source: &Source, text: &str, version: Version) -> Self {
-        let analyse = || Self::of_every_branch(source, text, version);
-        // The caller's stack may be too small for the deepest source.
-        let found = thread::scope(|scope| {
-            match thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, analyse) {
-                Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
-                Err(_) => analyse(),
-            }
-        });
+        let analyse = |max_depth| {
+            let budget = Budget::new(text, max_depth);
+            (Self::of_every_branch(source, text, version, &budget), budget.was_too_deep.get())
+        };
+        // Only deep source gets a thread. No thread can start while a shared library's constructor
+        // runs, and that may be the caller.
+        let (mut found, is_deep) = analyse(SHALLOW_DEPTH);
+        if is_deep {
+            found = on_large_stack(|| analyse(MAX_DEPTH).0);
+        }
         found.unwrap_or(Self { is_partial: true, ..Self::default() })
     }
 
-    fn of_every_branch(source: &Source, text: &str, version: Version) -> Option<Self> {
+    fn of_every_branch(
+        source: &Source,
+        text: &str,
+        version: Version,
+        budget: &Budget,
+    ) -> Option<Self> {
         let defines = defines_of_options(source.compiler_options())? + &source.directives();
         let mut all = lines(&defines, false);
         all.append(&mut lines(text, true));
-        let budget = Budget(Cell::new(MIN_STEPS + STEPS_PER_BYTE * text.len()));
         let (mut analysis, mut bits, mut most) = (Self::default(), 0, 0);
         while bits < 1 << most {
             let guesses = &mut Guesses { bits, used: 0 };
             let words =
-                preprocess(&all, guesses, &budget).filter(|_| guesses.used <= MAX_GUESSES)?;
+                preprocess(&all, guesses, budget).filter(|_| guesses.used <= MAX_GUESSES)?;
             budget.spend(words.len())?;
-            let (functions, are_all) = parse::functions(&words, version);
+            let (functions, are_all) = parse::functions(&words, version, budget);
             let earlier = std::mem::take(&mut analysis.hazards);
             analysis.is_partial |= !are_all;
             if version == Version::Two {
                 let mut found = lanes::check(&functions);
                 for function in &functions {
                     found.extend(
-                        teams::check(function, &budget)?
+                        teams::check(function, budget)?
                             .map(|(at, message)| (function.name, at, message)),
                     );
                 }
@@ -122,7 +144,7 @@ impl Analysis {
                     |(name, at, message): (&str, _, _)| Hazard { kernel: name.into(), at, message };
                 analysis.hazards.extend(found.into_iter().map(hazard));
             }
-            flow::follow(&functions, version, &mut analysis, &budget)?;
+            flow::follow(&functions, version, &mut analysis, budget)?;
             // A hazard in one branch may be meant for the backends that it does no harm on.
             let earlier = HashSet::<Hazard>::from_iter(earlier);
             analysis.hazards.retain(|hazard| bits == 0 || earlier.contains(hazard));
@@ -146,6 +168,16 @@ impl Analysis {
             text.replace_range(range, mark);
         }
     }
+}
+
+/// Does work on a thread with a large stack, or here if none can be started.
+fn on_large_stack<T: Send>(work: impl Fn() -> T + Sync) -> T {
+    thread::scope(|scope| {
+        match thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, &work) {
+            Ok(thread) => thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic)),
+            Err(_) => work(),
+        }
+    })
 }
 
 /// The directives that the options stand for. `None` if they can define macros in other ways.

@@ -120,7 +120,7 @@ fn condition<'a>(line: &[Word<'a>], macros: &mut Macros<'a>, budget: &Budget) ->
         is_defined(&word.text, macros)?;
         *word = truth(word, false);
     }
-    Some(constant(&Parser::new(&words).whole_expression()?)? != 0)
+    Some(constant(&Parser::new(&words, budget).whole_expression()?)? != 0)
 }
 
 /// `None` also if any part is negative, since it might be compared as unsigned.

@@ -182,10 +182,14 @@ fn source_that_is_not_understood_runs_in_order() {
 }
 
 #[test]
-fn deep_source_needs_little_of_the_callers_stack() {
-    let deep = || analyse("", &format!("x[0] = {}1;", "(".repeat(1000))).needs_all_in_order();
-    let thread = std::thread::Builder::new().stack_size(64 << 10).spawn(deep);
-    assert!(thread.unwrap().join().unwrap());
+fn deep_source_is_analysed_alike_and_needs_little_of_the_callers_stack() {
+    let is_understood = |depth: usize| {
+        let body = format!("ONCE x[0] = {}1{};", "(".repeat(depth), ")".repeat(depth));
+        !analyse("", &body).needs_all_in_order()
+    };
+    let thread = std::thread::Builder::new().stack_size(1 << 20);
+    let understood = thread.spawn(move || [1, 70, 1000].map(is_understood));
+    assert_eq!(understood.unwrap().join().unwrap(), [true, true, false]);
 }
 
 const SECOND: &str = "#define STREAMEXEC_DIALECT 2

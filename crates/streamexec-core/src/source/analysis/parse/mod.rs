@@ -8,7 +8,7 @@ mod statements;
 
 use std::collections::HashMap;
 
-use super::MAX_DEPTH;
+use super::Budget;
 use super::tree::{Function, Id, Lanes, Shape, Variable};
 use super::words::Word;
 use crate::source::version::Version;
@@ -22,6 +22,7 @@ enum Meaning {
 pub(super) struct Parser<'a> {
     rest: &'a [Word<'a>],
     version: Version,
+    budget: &'a Budget,
     depth: usize,
     /// The depth of the deepest node since the innermost `nested` began.
     deepest: usize,
@@ -38,9 +39,13 @@ pub(super) struct Parser<'a> {
 }
 
 /// The functions that the words define, and whether those are all.
-pub(super) fn functions<'a>(words: &'a [Word<'a>], version: Version) -> (Vec<Function<'a>>, bool) {
+pub(super) fn functions<'a>(
+    words: &'a [Word<'a>],
+    version: Version,
+    budget: &'a Budget,
+) -> (Vec<Function<'a>>, bool) {
     let (mut parser, mut found, mut are_all) =
-        (Parser { version, ..Parser::new(words) }, Vec::new(), true);
+        (Parser { version, ..Parser::new(words, budget) }, Vec::new(), true);
     if version == Version::Two {
         for (name, lanes) in [("f32x8", Lanes::F32), ("i32x8", Lanes::I32), ("u32x8", Lanes::U32)] {
             parser.bind(name, Meaning::Type(Shape::Vector(lanes)));
@@ -63,11 +68,12 @@ pub(super) fn functions<'a>(words: &'a [Word<'a>], version: Version) -> (Vec<Fun
 }
 
 impl<'a> Parser<'a> {
-    pub fn new(words: &'a [Word<'a>]) -> Self {
+    pub fn new(words: &'a [Word<'a>], budget: &'a Budget) -> Self {
         let (meanings, declared, variables, assigned, mistakes, jumps) = Default::default();
         Self {
             rest: words,
             version: Version::One,
+            budget,
             depth: 0,
             deepest: 0,
             meanings,
@@ -114,7 +120,7 @@ impl<'a> Parser<'a> {
     /// and `nested` bound the depth of the tree, and so of every recursion over it.
     fn deepen(&mut self) -> Option<()> {
         self.deepest += 1;
-        (self.deepest < MAX_DEPTH).then_some(())
+        self.budget.check_depth(self.deepest)
     }
 
     fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
