@@ -57,10 +57,14 @@ pub(super) fn suggest_second(source: &Source, error: Error) -> Error {
         "UNROLL",
         "PREFETCH",
     ];
+    // Some compilers have these in version 1 too, so they count only where the log names them.
+    const MATHS: &str = "roundf rintf truncf copysignf exp2f expm1f log2f log10f log1pf tanf";
+    let maths = MATHS.split(' ').filter(|word| error.log().is_some_and(|log| log.contains(word)));
     let is_used = |word: &&str| {
         source.as_text().is_ok_and(|text| tokens_and_line_ends(text).any(|it| it.text == *word))
     };
-    match WORDS.into_iter().filter(|_| error.kind() == ErrorKind::Compile).find(is_used) {
+    let word = WORDS.into_iter().chain(maths).find(is_used);
+    match word.filter(|_| error.kind() == ErrorKind::Compile) {
         Some(word) => error
             .with_fix(format_args!("{word} needs the line `#define {MACRO} 2`, outside any #if")),
         None => error,
@@ -91,6 +95,15 @@ fn definition(text: &str) -> Option<Token<'_>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_function_of_version_2_is_blamed_only_if_the_compiler_names_it() {
+        let has_fix = |log: &str| {
+            let error = Error::new(ErrorKind::Compile, "it does not compile").with_log(log);
+            suggest_second(&Source::portable("y = log10f(x);"), error).fix().is_some()
+        };
+        assert!(has_fix("implicit declaration of 'log10f'") && !has_fix("'y' is undeclared"));
+    }
 
     #[test]
     fn only_a_plain_request_changes_the_version() {
