@@ -1,7 +1,7 @@
 //! Things that have to be tried in a process of their own. The first argument names one, and the
 //! second the device.
 
-use std::sync::Barrier;
+use std::sync::{Barrier, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -40,7 +40,7 @@ fn main() -> Result<()> {
         "cached" => cached()?,
         "exit-busy" => exit_busy(spec)?,
         "compile" => println!("{}", spin(&streamexec::open(spec)?)?.name()),
-        "constructor" => compile_in_a_constructor(&arguments[2]),
+        "constructor" => compile_in_a_constructor(spec, &arguments[2])?,
         "gain" => println!("{}", gain(spec, &arguments[2])?),
         "relay" => relay(spec, &arguments[2])?,
         "rank" => rank(spec)?,
@@ -66,16 +66,19 @@ fn spin(executor: &Executor) -> Result<Kernel> {
 }
 
 /// The constructor of `library` raises `SIGUSR1`, so the handler runs with the loader's lock held.
-fn compile_in_a_constructor(library: &str) {
+fn compile_in_a_constructor(spec: &str, library: &str) -> Result<()> {
+    static EXECUTOR: OnceLock<Executor> = OnceLock::new();
     extern "C" fn compile(_: libc::c_int) {
-        println!("{}", streamexec::open("host").and_then(|it| spin(&it)).unwrap().name());
+        println!("{}", spin(EXECUTOR.get().unwrap()).unwrap().name());
     }
+    _ = EXECUTOR.set(streamexec::open(spec)?);
     let library = std::ffi::CString::new(library).unwrap();
     // SAFETY: the library is our own. It raises the signal itself, so nothing is interrupted.
     unsafe {
         libc::signal(libc::SIGUSR1, compile as *const () as libc::sighandler_t);
         assert!(!libc::dlopen(library.as_ptr(), libc::RTLD_NOW).is_null());
     }
+    Ok(())
 }
 
 /// The value of the macro `GAIN`, in a kernel that starts with `before`.
