@@ -31,6 +31,7 @@ impl Site {
     fn compile(&self, spec: &str) -> usize {
         let mut command = scenario("compile", spec);
         command.current_dir(self.0.path()).env("CC", "sh compiler");
+        command.env_remove("POCL_EXTRA_BUILD_FLAGS");
         assert_eq!(
             output(command.env("STREAMEXEC_CACHE_DIR", self.0.path().join("cache"))),
             "spin\n"
@@ -86,6 +87,27 @@ fn a_header_that_has_changed_is_read_again() {
 fn opencl_follows_a_header_and_the_options_in_its_environment() {
     assert_follows_the_header("opencl", "#include <gain.h>", ("POCL_EXTRA_BUILD_FLAGS", "-I."));
     assert_follows_the_header("opencl", "", ("POCL_EXTRA_BUILD_FLAGS", "-DGAIN=NOW"));
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn pocl_generates_no_code_for_an_entry_that_would_not_be_stored() {
+    fn has_library(path: &Path) -> bool {
+        let mut inside = fs::read_dir(path).into_iter().flatten().flatten();
+        path.extension().is_some_and(|it| it == "so") || inside.any(|it| has_library(&it.path()))
+    }
+    // The scenario launches nothing, so only a request for the binary makes PoCL generate code.
+    let generates = |flags, cache: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        let mut command = scenario("compile", "opencl");
+        command.env("POCL_CACHE_DIR", folder.path()).env("POCL_EXTRA_BUILD_FLAGS", flags);
+        let cache = folder.path().join(cache);
+        assert_eq!(output(command.env("STREAMEXEC_CACHE_DIR", cache)), "spin\n");
+        has_library(folder.path())
+    };
+    assert!(generates("-w", "usable"));
+    assert!(!generates("-I.", "usable"));
+    assert!(!generates("-w", "/dev/null"));
 }
 
 #[test]

@@ -27,7 +27,7 @@ pub use crate::platform::cache::ExecutorCache;
 pub use crate::platform::contract::{OpenRequest, PartitionRequest, PeerRequest, Platform};
 pub use crate::platform::registration::Registration;
 pub use crate::source::binary::PortableBinary;
-pub use crate::source::cache::{load_cached, load_or_build};
+pub use crate::source::cache::{is_cacheable, load_cached, load_or_build};
 pub use crate::source::declaration::Declaration;
 pub use crate::source::portable::Program;
 pub use crate::text::{ByteSize, env_var};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use streamexec_core::backend::{
-    Declaration, Kernel, LoadRequest, Module, PortableBinary, load_or_build,
+    Declaration, Kernel, LoadRequest, Module, PortableBinary, is_cacheable, load_or_build,
 };
 use streamexec_core::{Error, ErrorKind, Format, Result, Source};
 
@@ -81,8 +81,9 @@ impl ClModule {
         let mut module = load_or_build(as_compiled, &key, cached, || {
             let built = Program::from_text(context, &text, options);
             let module = module(built.map_err(|error| with_own_lines(error, &text, source))?);
-            let binary = module.program.binary().ok().flatten();
-            Ok((module, binary))
+            // For a binary, PoCL compiles every kernel once more, for any size of group.
+            let binary = is_cacheable(as_compiled).then(|| module.program.binary().ok()?);
+            Ok((module, binary.flatten()))
         })?;
 
         let type_names = BTreeSet::from_iter(

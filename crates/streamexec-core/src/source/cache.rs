@@ -78,6 +78,13 @@ pub fn load_or_build<M>(
     Ok(module)
 }
 
+/// Whether [`load_or_build`] would store this source's code.
+///
+/// If not, `build` need not return any. That saves time with a driver that is slow to hand it out.
+pub fn is_cacheable(source: &Source) -> bool {
+    !may_read_files(source) && Folder::open().is_ok()
+}
+
 /// Loads what [`load_or_build`] has stored, for a backend whose compiler is missing.
 ///
 /// A part of `key` that is `None`, such as the compiler's name, matches anything. The first part
