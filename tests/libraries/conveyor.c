@@ -22,6 +22,11 @@
 #define WIDE_TYPES 0
 #endif
 
+// Unoptimised kernels compile sooner. A test that runs a real model defines this.
+#ifndef KERNEL_OPTIONS
+#define KERNEL_OPTIONS ""
+#endif
+
 enum { MEMORY = 1 << 30, MAX_ARGUMENTS = 64, MAX_KERNELS = 16 };
 
 // One lock guards every queue and counter.
@@ -420,7 +425,8 @@ static const sx_error *load(sx_executor *executor, const sx_source *source, sx_m
     if (!file) abort();
     fputs(source->assemble(source, prelude, head, module), file);
     fclose(file);
-    snprintf(command, sizeof command, "cc -shared -fPIC -o %s.so -x c %s -lm 2>&1", path, path);
+    snprintf(command, sizeof command, "cc " KERNEL_OPTIONS " -shared -fPIC -o %s.so -x c %s -lm 2>&1",
+             path, path);
     if (!(file = popen(command, "r"))) abort();
     why->log[fread(why->log, 1, sizeof why->log - 1, file)] = 0;
     snprintf(command, sizeof command, "%s.so", path);

@@ -13,7 +13,7 @@ def c_backend(tmp_path_factory):
     headers = HERE / "../../crates/streamexec-abi/include"
     source = HERE / "../libraries/conveyor.c"
     build = ["cc", "-O1", "-shared", "-fPIC", "-pthread", "-I", headers, source, "-ldl"]
-    subprocess.run([*build, "-o", library], check=True)
+    subprocess.run([*build, '-DKERNEL_OPTIONS="-O1"', "-o", library], check=True)
     return {"STREAMEXEC_PLUGIN_PATH": library}
 
 

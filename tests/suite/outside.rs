@@ -6,12 +6,20 @@ use std::process::Command;
 use crate::support::output;
 
 /// Returns the folder of the results.
-fn build(profile: &str, target: &str) -> PathBuf {
-    let (mut cargo, folder) = (Command::new(env!("CARGO")), Path::new("../target/outside"));
-    cargo.args("build --quiet --locked --manifest-path outside/Cargo.toml -p user".split(' '));
-    let built =
-        cargo.args([target, "--profile", profile, "--target-dir"]).arg(folder).output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+fn build(profile: &str) -> PathBuf {
+    let folder = Path::new("../target/outside");
+    let selections: &[&str] = match profile {
+        // The workspace's own tests then find everything built.
+        "dev" => &["--all-targets"],
+        _ => &["-p user --bins", "-p user --lib"],
+    };
+    for targets in selections {
+        let words = format!("build --locked --manifest-path outside/Cargo.toml {targets}");
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(words.split(' ')).args(["--profile", profile, "--target-dir"]).arg(folder);
+        let built = cargo.output().unwrap();
+        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+    }
     folder.join(profile.replace("dev", "debug")).canonicalize().unwrap()
 }
 
@@ -20,10 +28,9 @@ fn it_is_found_in_debug_release_and_lto_programs_and_libraries() {
     // Each profile builds core anew, and `lto` is `release` with more chances to drop a constructor.
     let release = streamexec_tests::is_thorough().then_some("release");
     for profile in ["dev", "lto"].into_iter().chain(release) {
-        let folder = build(profile, "--bins");
+        let folder = build(profile);
         assert_eq!(output(&mut Command::new(folder.join("program"))), "abacus:0\n");
 
-        build(profile, "--lib");
         let [shared, archive] =
             ["libuser.so", "libuser.a"].map(|name| folder.join(name).display().to_string());
         for link in [

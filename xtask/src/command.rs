@@ -52,6 +52,18 @@ pub fn is_thorough() -> bool {
     std::env::var_os("STREAMEXEC_TEST_THOROUGH").is_some()
 }
 
+/// Spares OpenCL's drivers work that no test looks at. The thorough run leaves them as users have them.
+pub fn speed_up_drivers(test: &mut Command) -> &mut Command {
+    let settings = [
+        // To store a module, PoCL compiles each of its kernels a second time. A module with an
+        // include path is not stored. The tests of the module cache remove this variable.
+        ("POCL_EXTRA_BUILD_FLAGS", "-I."),
+        // Without huge pages, Oclgrind's race detector spends half of its time in page faults.
+        ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),
+    ];
+    test.envs(settings.into_iter().filter(|_| !is_thorough()))
+}
+
 pub fn is_root() -> bool {
     Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n")
 }

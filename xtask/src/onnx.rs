@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::built::{Built, build};
-use crate::command::{empty_folder, is_thorough, root, run};
+use crate::command::{empty_folder, is_thorough, root, run, speed_up_drivers};
 use crate::install::require;
 use crate::needs::{self, COMPILER, NVRTC, Need, OCLGRIND, PIP, POCL, POCL_ICD, Source};
 
@@ -110,7 +110,8 @@ pub fn test_sample(built: &Built) -> Result<()> {
     run(&mut pytest(&tests)?)?;
     let sample = if is_thorough() { "--every 5 --least 200" } else { "--every 10 --least 100" };
     run(&mut tests(&format!("nodes.py host {sample}"))?)?;
-    run(tests("nodes.py opencl --every 40 --least 20")?.env("OCL_ICD_VENDORS", POCL_ICD))
+    let mut on_opencl = tests("nodes.py opencl --every 40 --least 20")?;
+    run(speed_up_drivers(&mut on_opencl).env("OCL_ICD_VENDORS", POCL_ICD))
 }
 
 pub fn test_all(devices: &[String]) -> Result<()> {

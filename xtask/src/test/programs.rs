@@ -5,7 +5,7 @@ use std::process::Command;
 
 use super::Run;
 use crate::built::{Built, TestProgram};
-use crate::command::{is_thorough, run_all};
+use crate::command::{is_thorough, run_all, speed_up_drivers};
 use crate::needs::{
     self, CLANG, CLBLAST, CPP, DISTILGPT2, MPI, NUMPY, NVRTC, Need, OCLGRIND, POCL, POCL_ICD,
     SMOLLM2,
@@ -69,7 +69,7 @@ pub fn jobs(all: &Run, built: &Built) -> Vec<Job<'static>> {
 
     let test = |program: &TestProgram| {
         let mut test = Command::new(&program.file);
-        isolate(&mut test).current_dir(&program.folder).args(&skipped);
+        speed_up_drivers(isolate(&mut test)).current_dir(&program.folder).args(&skipped);
         test.env("HF_HUB_CACHE", needs::models_folder());
         test.env("PYTHONPATH", needs::python_folder("tests"));
         test.env("STREAMEXEC_TEST_ORT_HEADERS", onnx::headers());
