@@ -26,6 +26,8 @@ pub enum Fault {
     IgnoresOffsets,
     /// An event is complete one command too soon.
     CompletesEarly,
+    /// A stream's `wait` runs the work that it waits for.
+    BlocksInWait,
 }
 
 /// What a test can see and do.
@@ -43,6 +45,10 @@ pub struct Controls {
     pub blocking: AtomicBool,
     /// While this is set, every copy is refused.
     pub refusing: AtomicBool,
+    /// While this is set, `record` runs the stream's work.
+    pub eager: AtomicBool,
+    /// While this is set, a stream's `wait` loses 5 ms, as on a busy machine.
+    pub preempted: AtomicBool,
     /// It runs inside the next query of an event.
     pub in_next_query: Mutex<Option<Box<dyn FnOnce() + Send>>>,
     /// The calls of `flush`.
@@ -272,12 +278,21 @@ unsafe impl Stream for LazyStream {
     fn record(&self, _: &RecordRequest) -> Result<Arc<dyn Event>> {
         let (controls, queue) = (self.controls.clone(), self.queue);
         controls.ordering_calls.fetch_add(1, SeqCst);
+        if controls.eager.load(SeqCst) {
+            controls.run(queue, self.queued());
+        }
         Ok(Arc::new(LazyEvent { controls, queue, count: self.queued(), device: self.device }))
     }
 
     fn wait(&self, event: &dyn Event) -> Result<()> {
         let &LazyEvent { queue, count, .. } = event.downcast()?;
         self.controls.ordering_calls.fetch_add(1, SeqCst);
+        if self.controls.preempted.load(SeqCst) {
+            std::thread::sleep(std::time::Duration::from_millis(5));
+        }
+        if self.controls.fault == Some(Fault::BlocksInWait) {
+            self.controls.run(queue, count);
+        }
         if self.controls.fault != Some(Fault::IgnoresWaits) {
             self.controls.queues.lock()[self.queue].steps.push_back(Step::Wait { queue, count });
         }

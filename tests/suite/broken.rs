@@ -1,5 +1,6 @@
 //! The conformance suite can fail.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use streamexec::DeviceKind;
@@ -43,13 +44,31 @@ fn a_backend_that_completes_events_early_is_caught() {
     assert_caught(Fault::CompletesEarly, &["waiting::every_way_of_waiting_sees_the_work_done"]);
 }
 
+const PROMPT_WAIT: &str = "blocking::waiting_for_an_event_does_not_block_the_caller";
+
+#[test]
+fn a_blocking_wait_is_caught_where_a_query_would_run_the_work() {
+    // SAFETY: only the suite gets the platform.
+    let suite = Suite::new(unsafe { lazy::faulty(Some(Fault::BlocksInWait)) }.0);
+    // A busy machine can make one try look prompt.
+    assert!((0..40).any(|_| matches!(suite.run(PROMPT_WAIT), Outcome::Failed(_))));
+}
+
+#[test]
+fn a_preempted_wait_for_finished_work_is_no_fault() {
+    let (platform, controls) = lazy::platform();
+    controls.eager.store(true, SeqCst);
+    controls.preempted.store(true, SeqCst);
+    assert_eq!(Suite::new(platform).run(PROMPT_WAIT), Outcome::Passed);
+}
+
 #[test]
 fn a_backend_that_hangs_is_caught() {
     let (platform, controls) = lazy::platform();
-    controls.stalled.store(true, std::sync::atomic::Ordering::SeqCst);
+    controls.stalled.store(true, SeqCst);
     let suite = Suite::new(platform).with_time_limit(Duration::from_millis(50));
     let outcome = suite.run("memory::zero_lengths_succeed");
-    controls.stalled.store(false, std::sync::atomic::Ordering::SeqCst);
+    controls.stalled.store(false, SeqCst);
     assert_eq!(outcome, Outcome::Failed("it did not end within 50ms".into()));
 }
 

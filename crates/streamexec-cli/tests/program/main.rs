@@ -189,7 +189,8 @@ fn oclgrind_passes_and_finds_no_race_or_stray_access() {
     let mut command = streamexec("check --device opencl");
     let (status, out, err) =
         run(command.env("OCL_ICD_VENDORS", vendors.path()).env("OCLGRIND_DATA_RACES", "1"));
-    assert!(status == 0 && out.contains("Oclgrind") && !err.contains("Entity:"), "{out}{err}");
+    let rest = Vec::from_iter(out.lines().filter(|line| !line.starts_with("passed"))).join("\n");
+    assert!(status == 0 && out.contains("Oclgrind") && !err.contains("Entity:"), "{rest}\n{err}");
 }
 
 #[test]

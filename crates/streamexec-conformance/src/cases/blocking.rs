@@ -59,9 +59,20 @@ fn running_time(since: Instant) -> Duration {
 pub fn waiting_for_an_event_does_not_block_the_caller(fixture: &Fixture<'_>) -> CaseResult {
     let ([leader, follower], busy_work) = (fixture.streams()?, BusyWork::new(fixture)?);
     let [a, b] = [follower.zeros::<u32>(1)?, follower.zeros(1)?];
+    let mut works_in_query = false;
     ensure_some(1, "a stream's wait for an event returns before the event completes", || {
         busy_work.enqueue(&leader)?;
         let (event, start) = (leader.record()?, Instant::now());
+        // If the work is already done, a slow call has only been preempted. But where a query runs
+        // the work, asking would leave nothing to wait for.
+        if !works_in_query {
+            let (before, is_done) = (running_time(start), event.query()?);
+            works_in_query = running_time(start).saturating_sub(before) > MIN_WORK;
+            if is_done {
+                return Ok(None);
+            }
+        }
+        let start = Instant::now();
         let call = timed(|| Ok(follower.wait(&event).and_then(|()| follower.copy(&a, &b))?))?;
         follower.synchronize()?;
         Ok(is_prompt(call, start))
