@@ -107,6 +107,7 @@ fn pocl_generates_no_code_for_an_entry_that_would_not_be_stored() {
     };
     assert!(generates("-w", "usable"));
     assert!(!generates("-I.", "usable"));
+    // An absolute path replaces the folder's, and no cache can be made under this one.
     assert!(!generates("-w", "/dev/null"));
 }
 

@@ -109,34 +109,42 @@ fn check_types(module: &Module) -> Result<()> {
     Ok(())
 }
 
-/// Runs another test of this program, with the drivers that these `.icd` files name.
-fn run_with_drivers(test: &str, files: &[&str]) {
-    let folder = tempfile::tempdir().unwrap();
+/// Runs another test of this program, with the drivers that these `.icd` files name. Returns the
+/// number of entries that it stored in its module cache, which starts empty.
+fn run_with_drivers(test: &str, files: &[&str]) -> usize {
+    let [folder, cache] = [(); 2].map(|()| tempfile::tempdir().unwrap());
     for (number, text) in files.iter().enumerate() {
         fs::write(folder.path().join(format!("{number}.icd")), text).unwrap();
     }
     let mut command = std::process::Command::new(env::current_exe().unwrap());
     command.args(["--exact", test, "--include-ignored"]).env("OCL_ICD_VENDORS", folder.path());
+    command.env("STREAMEXEC_CACHE_DIR", cache.path()).env_remove("POCL_EXTRA_BUILD_FLAGS");
     let (succeeded, out, err) = outcome(&mut command);
     assert!(succeeded && out.contains(" 1 passed"), "{out}{err}");
+    fs::read_dir(cache.path().join("modules")).map_or(0, Iterator::count)
 }
 
 #[test]
 #[ignore = "needs an OpenCL driver"]
 fn typedefs_vectors_and_structs_are_checked() -> Result<()> {
-    // The second module comes from the cache.
+    // The second module comes from the cache, where that is in use, as in the next two tests.
     (0..2).try_for_each(|_| check_types(&compile(Source::text(OPENCL_C, TYPES))?))
+}
+
+#[test]
+#[ignore = "needs PoCL"]
+fn a_cached_module_checks_the_same_types() {
+    let pocl = fs::read_to_string("/etc/OpenCL/vendors/pocl.icd").unwrap();
+    // One entry is the module's, and the other has the driver's answers about its types.
+    assert_eq!(run_with_drivers("opencl_c::typedefs_vectors_and_structs_are_checked", &[&pocl]), 2);
 }
 
 #[test]
 #[ignore = "needs Oclgrind"]
 fn oclgrind_checks_the_same_types_and_takes_the_same_options() {
-    for test in ["typedefs_vectors_and_structs_are_checked", "options_reach_the_compiler_whole"] {
-        run_with_drivers(
-            &format!("opencl_c::{test}"),
-            &["/usr/lib/oclgrind/liboclgrind-rt-icd.so"],
-        );
-    }
+    let oclgrind = &["/usr/lib/oclgrind/liboclgrind-rt-icd.so"];
+    assert_eq!(run_with_drivers("opencl_c::typedefs_vectors_and_structs_are_checked", oclgrind), 2);
+    run_with_drivers("opencl_c::options_reach_the_compiler_whole", oclgrind);
 }
 
 #[test]

@@ -52,11 +52,12 @@ pub fn is_thorough() -> bool {
     std::env::var_os("STREAMEXEC_TEST_THOROUGH").is_some()
 }
 
-/// Spares OpenCL's drivers work that no test looks at. The thorough run leaves them as users have them.
+/// Makes OpenCL's drivers faster, partly by bypassing the module cache. The thorough run leaves
+/// them as users have them.
 pub fn speed_up_drivers(test: &mut Command) -> &mut Command {
     let settings = [
         // To store a module, PoCL compiles each of its kernels a second time. A module with an
-        // include path is not stored. The tests of the module cache remove this variable.
+        // include path is not stored. A test that needs the cache has to remove this variable.
         ("POCL_EXTRA_BUILD_FLAGS", "-I."),
         // Without huge pages, Oclgrind's race detector spends half of its time in page faults.
         ("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1"),

@@ -78,9 +78,11 @@ pub fn load_or_build<M>(
     Ok(module)
 }
 
-/// Whether [`load_or_build`] would store this source's code.
+/// Whether [`load_or_build`], given the same `source`, would try to store the code that it builds.
 ///
 /// If not, `build` need not return any. That saves time with a driver that is slow to hand it out.
+/// Storing can still fail, as on a full or read-only disk. Like `load_or_build`, this creates the
+/// cache's folder if it is missing.
 pub fn is_cacheable(source: &Source) -> bool {
     !may_read_files(source) && Folder::open().is_ok()
 }
