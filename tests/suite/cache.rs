@@ -223,6 +223,22 @@ fn a_home_that_is_missing_or_read_only_and_spaces_in_every_path_do_no_harm() {
     assert_eq!(fs::read_dir(site.0.path().join(".cache/streamexec/modules")).unwrap().count(), 1);
 }
 
+#[test]
+#[ignore = "needs PoCL"]
+fn a_cache_folder_that_pocl_cannot_use_is_named() {
+    // PoCL has no devices if it cannot make the folder, and fails to build if it cannot write to it.
+    for (folder, symptom) in [("/proc/nobody", "no devices"), ("/proc", "failed to build")] {
+        let mut command = scenario("compile", "opencl");
+        command.env("OCL_ICD_VENDORS", "/etc/OpenCL/vendors/pocl.icd");
+        command.env("POCL_CACHE_DIR", folder).env("STREAMEXEC_CACHE_DIR", folder);
+        let (succeeded, _, error) = outcome(&mut command);
+        assert!(
+            !succeeded && error.contains(symptom) && error.contains("POCL_CACHE_DIR"),
+            "{error}"
+        );
+    }
+}
+
 /// Every write to a file below `FULL` fails as on a full disk.
 const FULL_DISK: &str = r#"
     #define _GNU_SOURCE

@@ -19,6 +19,10 @@ use crate::offsets;
 /// The name of PoCL's driver.
 pub(crate) const POCL: &str = "Portable Computing Language";
 
+/// Without that folder PoCL has no devices, or fails every build, and does not say why.
+pub(crate) const POCL_CACHE_FIX: &str =
+    "check that PoCL can write to its cache folder, which POCL_CACHE_DIR can name";
+
 /// The attribute with the index of a device, or of its ancestor, among all that were found.
 pub(crate) const LOADER_INDEX: &str = "loader_index";
 
@@ -37,8 +41,13 @@ pub(crate) fn find_all() -> Result<Vec<FoundDevice>> {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let _alone = ONE_AT_A_TIME.lock();
     let (mut found, mut skipped, mut kind) = (Vec::new(), Vec::new(), ErrorKind::NoDevices);
+    let mut fix =
+        "install the OpenCL driver of your device's vendor, or pocl-opencl-icd for the CPU";
     for platform in platforms()? {
         let driver = platform.name().unwrap_or("a driver with no name".into());
+        if driver == POCL {
+            fix = POCL_CACHE_FIX;
+        }
         let mut skip = |why: Error| {
             tracing::debug!(driver, %why, "passed over");
             skipped.push(format!("{driver}: {why}"));
@@ -93,9 +102,7 @@ pub(crate) fn find_all() -> Result<Vec<FoundDevice>> {
         true => "the loader is installed, but no driver is".to_owned(),
         false => format!("no driver has a usable device ({})", skipped.join("; ")),
     };
-    Err(Error::new(kind, cause).with_fix(
-        "install the OpenCL driver of your device's vendor, or pocl-opencl-icd for the CPU",
-    ))
+    Err(Error::new(kind, cause).with_fix(fix))
 }
 
 fn platforms() -> Result<Vec<Platform>> {

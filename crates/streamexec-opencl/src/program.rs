@@ -10,6 +10,7 @@ use streamexec_core::backend::env_var;
 use streamexec_core::{Error, ErrorKind, Format, Result, Source};
 
 use crate::context::Context;
+use crate::description::{POCL, POCL_CACHE_FIX};
 use crate::driver::{Handle, checked_call};
 
 /// Drivers add the options in these variables to those of every build.
@@ -120,7 +121,15 @@ impl Program {
             });
             options.with_own_paths(log.map(String::from).unwrap_or_default())
         };
-        built.map_err(|error| error.with_log(log()))?;
+        built.map_err(|error| {
+            let log = log();
+            let has_no_cause = context.description.driver == POCL
+                && log
+                    .trim()
+                    .strip_suffix("failed to build the program")
+                    .is_some_and(|rest| !rest.contains('\n'));
+            if has_no_cause { error.with_fix(POCL_CACHE_FIX) } else { error }.with_log(log)
+        })?;
         // Oclgrind accepts the option, and still only warns.
         let is_strict = options.line.split(' ').any(|it| it == "-Werror")
             && !options.line.contains("-Wno-error");
