@@ -53,6 +53,7 @@ pub fn load_or_build<M>(
     build: impl FnOnce() -> Result<(M, Option<Vec<u8>>)>,
 ) -> Result<M> {
     if may_read_files(source) {
+        tracing::debug!("building without the module cache, since the compiler may read files");
         return build().map(|(module, _)| module);
     }
     let Ok(folder) = Folder::open().inspect_err(|error| tracing::warn!(%error, "no module cache"))
@@ -66,11 +67,15 @@ pub fn load_or_build<M>(
 
     if let Ok(entry) = folder.read(&name) {
         match code_of(&entry, &key).map(load) {
-            Some(Ok(module)) => return Ok(module),
+            Some(Ok(module)) => {
+                tracing::debug!(name, "loaded from the module cache");
+                return Ok(module);
+            }
             Some(Err(error)) => tracing::warn!(name, %error, "a cached module did not load"),
             None => tracing::warn!(name, "a cached module is damaged"),
         }
     }
+    tracing::debug!(name, "building a module that is not in the cache");
     let (module, code) = build()?;
     if let Some(Err(error)) = code.map(|code| folder.store(&name, &entry_of(&key, &code))) {
         tracing::warn!(name, %error, "a module was not cached");

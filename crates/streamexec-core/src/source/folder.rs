@@ -23,7 +23,9 @@ impl Folder {
         let (folder, mut builder) = (root.join("modules"), fs::DirBuilder::new());
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        builder.recursive(true).create(&folder)?;
+        builder.recursive(true).create(&folder).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot create {}: {error}", folder.display()))
+        })?;
         let own = fs::symlink_metadata(&folder)?;
         // Another user's link could lead to any folder of this one's.
         check_private(&folder, &own, !own.is_symlink())?;
